@@ -1,0 +1,23 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class QuanvexError(ValueError):
+    """Input that Quanvex cannot use. The message says what was wanted, what arrived and what to do."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> QuanvexError:
+    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+    choices = list(known)
+    nearest = get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return QuanvexError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few of `items` for a message, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
