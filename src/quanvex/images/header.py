@@ -1,0 +1,47 @@
+"""What is known of a file before decoding, and the limits that every format checks it against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from quanvex.errors import QuanvexError
+
+# Per frame. Above a 64-megapixel photograph, and below the size at which Pillow starts to warn.
+MAX_PIXELS = 80_000_000
+# Per file, where the frames have to be in memory together: 512 x 512 x 3,800 slices, or 2 GB at 16 bits.
+MAX_VOXELS = 1_000_000_000
+
+
+class ImageError(QuanvexError):
+    """A file that cannot be read as an image. The message gives the reason."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """A file's description. `width` and `height` are in pixels, as shown; `labels` and `splits` are per frame."""
+
+    format: str
+    width: int
+    height: int
+    frames: int = 1
+    patient: str | None = None
+    study: str | None = None
+    labels: tuple[str, ...] | None = None
+    splits: tuple[str, ...] | None = None
+
+
+def check_size(width: int, height: int, frames: int = 1) -> None:
+    """Refuse an image that is empty, or too large with `frames` frames in memory at once."""
+    if min(width, height, frames) < 1:
+        raise ImageError("the image has no pixels")
+    if width * height > MAX_PIXELS:
+        raise ImageError(f"{width:,} x {height:,} pixels is past the limit of {MAX_PIXELS:,}; shrink or tile it")
+    if width * height * frames > MAX_VOXELS:
+        raise ImageError(f"{width:,} x {height:,} x {frames:,} voxels is past the limit of {MAX_VOXELS:,}; split it")
+
+
+def check_frames(frames: Sequence[int], count: int) -> None:
+    """Refuse a frame number that a file of `count` frames lacks."""
+    for frame in frames:
+        if not 0 <= frame < count:
+            held = "only #0" if count == 1 else f"#0 to #{count - 1}"
+            raise ImageError(f"there is no frame #{frame}: the file has {held}")
