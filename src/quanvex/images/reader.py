@@ -1,41 +1,140 @@
 """The way in: recognise a file by its content and hand it to the module for its format."""
 
+import math
 import os
+import stat
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from textwrap import shorten
+from typing import Protocol, cast
 
 import numpy as np
 
-from quanvex.images import pictures
+from quanvex.errors import QuanvexError
 from quanvex.images.header import Header, ImageError
+from quanvex.images.intensity import Window
+from quanvex.images.signatures import format_of
+
+_MODULES = {"DICOM": "dicom", "NIfTI": "nifti", "MAT": "figshare", "MedMNIST": "medmnist"}
+_CONTAINERS = ("DICOM", "MAT", "MedMNIST")
+# nibabel imports pydicom, and two threads that enter such imports at different points can see half a module.
+_IMPORTING = threading.Lock()
+
+
+class _Format(Protocol):
+    """What a format's module offers. It may raise anything: this module words the failure."""
+
+    def holds_image(self, path: Path) -> bool:
+        """Asked of containers only."""
+
+    def read_header(self, path: Path, kind: str) -> Header: ...
+
+    def read_frames(
+        self, path: Path, kind: str, frames: Sequence[int], window: Window | None
+    ) -> Iterator[np.ndarray]: ...
 
 
 def is_image(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4).startswith((b"\x89PNG", b"\xff\xd8\xff"))
+    """Whether the content is in a format that Quanvex reads. Never raises.
+
+    A damaged image counts, and so does a file that cannot be opened: both should be reported, not passed over.
+    An empty or missing file does not.
+    """
+    try:
+        kind = format_of(path) if path.is_file() else None
+    except OSError:
+        return True
+    if kind not in _CONTAINERS:
+        return kind is not None
+    try:
+        return _module(kind).holds_image(path)
+    except Exception:
+        return True
 
 
 def read_header(path: Path) -> Header:
-    try:
-        return pictures.read_header(path)
-    except OSError as error:
-        raise ImageError("the file is unreadable") from error
+    """Describe a file without decoding its pixels, which may therefore still prove damaged."""
+    kind = _recognise(path)
+    with _explained(path, kind):
+        return _module(kind).read_header(path, kind)
 
 
-def read_frames(
-    path: Path, frames: Sequence[int], *, window: tuple[float, float] | None = None
-) -> Iterator[np.ndarray]:
-    try:
-        yield from pictures.read_frames(path, frames)
-    except OSError as error:
-        raise ImageError("the file is unreadable") from error
+def read_frames(path: Path, frames: Sequence[int], *, window: Window | None = None) -> Iterator[np.ndarray]:
+    """Yield `frames` (0-based) in the order given, each float32 in [0, 1], (H, W) or (H, W, 3), as a viewer shows it.
+
+    A frame's pixels do not depend on which others are asked for. `window` is (centre, width) in Hounsfield units;
+    it applies to CT DICOM and to NIfTI, and other files ignore it.
+    """
+    if window is not None and not (len(window) == 2 and all(map(math.isfinite, window)) and window[1] > 0):
+        raise QuanvexError(f"A window is (centre, width) with a positive width, such as (-600, 1500); got {window}.")
+    kind = _recognise(path)
+    with _explained(path, kind):
+        for pixels in _module(kind).read_frames(path, kind, [int(frame) for frame in frames], window):
+            yield np.ascontiguousarray(pixels)
 
 
 def split_frame(name: str) -> tuple[str, int | None]:
+    """Split `file#index` into the file and the 0-based index, which is None where the name has none."""
     file, _, index = name.rpartition("#")
     return (file, int(index)) if file and index.isascii() and index.isdigit() else (name, None)
 
 
-def read_image(source: str | os.PathLike[str], *, window: tuple[float, float] | None = None) -> np.ndarray:
-    name, index = split_frame(os.fspath(source))
-    return next(read_frames(Path(name), [index or 0], window=window))
+def read_image(source: str | os.PathLike[str], *, window: Window | None = None) -> np.ndarray:
+    """Read one image as float32 in [0, 1], (H, W) or (H, W, 3), the way a viewer shows it.
+
+    `source` is a file, or `file#index` for one slice of a volume, counted from 0. `window` is (centre, width) in
+    Hounsfield units, for CT DICOM and NIfTI. Raises `ImageError` with the source and the reason.
+    """
+    name = os.fspath(source)
+    file, index = (name, None) if os.path.lexists(name) else split_frame(name)
+    path = Path(file)
+    try:
+        if index is None and (count := read_header(path).frames) > 1:
+            raise ImageError(f"the file has {count:,} frames; name one by adding #0 to #{count - 1}, as in {file}#0")
+        (pixels,) = read_frames(path, [index or 0], window=window)
+    except ImageError as error:
+        raise ImageError(f"{name}: {error}") from error
+    return pixels
+
+
+@cache
+def _module(kind: str) -> _Format:
+    with _IMPORTING:
+        return cast(_Format, import_module(f"quanvex.images.{_MODULES.get(kind, 'pictures')}"))
+
+
+def _recognise(path: Path) -> str:
+    with _explained(path, "image"):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ImageError("it is a folder, not a file" if path.is_dir() else "it is not a regular file")
+        if status.st_size == 0:
+            raise ImageError("the file is empty")
+        kind = format_of(path)
+    if kind is None:
+        raise ImageError("the file is not DICOM, NIfTI, PNG, JPEG, TIFF, BMP, WebP, HEIC, figshare MAT or MedMNIST")
+    return kind
+
+
+@contextmanager
+def _explained(path: Path, kind: str) -> Iterator[None]:
+    """Turn any failure into an `ImageError`: on damaged files, decoders raise exceptions of every type."""
+    try:
+        yield
+    except ImageError:
+        raise
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise ImageError("the file does not exist") from error
+    except PermissionError as error:
+        raise ImageError("there is no permission to read the file") from error
+    except MemoryError as error:
+        raise ImageError("there is not enough memory to decode the file") from error
+    except Exception as error:
+        detail = getattr(error, "strerror", None) or str(error).replace(str(path), "the file") or type(error).__name__
+        # pydicom puts the cause on the last line.
+        detail = shorten(detail.strip().rpartition("\n")[2], 100, placeholder="...")
+        raise ImageError(f"the {kind} file is damaged or of an unsupported kind ({detail})") from error

@@ -1,0 +1,142 @@
+"""Stored DICOM pixels to what a viewer shows: the greyscale pipeline of PS3.3 C.11, and colour."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.multival import MultiValue
+from pydicom.pixels.processing import apply_color_lut
+
+from quanvex.images.header import ImageError
+from quanvex.images.intensity import Window, apply_window, finite_range, stretch
+
+# Frame numbers to (number, stored pixels), with YBR already turned into RGB.
+Decode = Callable[[Sequence[int]], Iterator[tuple[int, np.ndarray]]]
+
+_COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+
+
+def show(dataset: Dataset, decode: Decode, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
+    """Yield `frames` as float32 in [0, 1], (H, W) or (H, W, 3)."""
+    photometric, samples = dataset.PhotometricInterpretation, dataset.SamplesPerPixel
+    if photometric in ("MONOCHROME1", "MONOCHROME2") and samples == 1:
+        yield from _grey(dataset, decode, frames, window)
+    elif photometric == "PALETTE COLOR" and samples == 1:
+        palette = apply_color_lut(np.arange(2 ** min(dataset.BitsStored, 16)), dataset)[:, :3]
+        # By value, because 8-bit entries are often stored, or declared, as 16-bit.
+        palette = stretch(palette, 0, 255 if palette.max() <= 255 else 65535)
+        yield from (palette.take(stored, axis=0, mode="clip") for _, stored in decode(frames))
+    elif photometric in _COLOUR and samples == 3:
+        yield from (stretch(stored, 0, 2**dataset.BitsStored - 1) for _, stored in decode(frames))
+    else:
+        raise ImageError(f"the DICOM colour model {photometric} with {samples} samples a pixel is not supported")
+
+
+def _grey(dataset: Dataset, decode: Decode, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
+    count = int(dataset.get("NumberOfFrames") or 1)
+    # A radiograph states both of these for one inversion.
+    inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
+    eight_bit = dataset.BitsAllocated <= 8 or dataset.get("BitsStored", 32) <= 8
+
+    def measured(frame: int, stored: np.ndarray) -> np.ndarray:
+        return _modality(dataset, frame, stored)[~_padding(dataset, stored)]
+
+    @cache
+    def whole_range() -> tuple[float, float]:
+        return finite_range(measured(frame, stored) for frame, stored in decode(range(count)))
+
+    for frame, stored in decode(frames):
+        values = _modality(dataset, frame, stored)
+        # 8 bits with no rescale are screen values, not Hounsfield units, whatever the modality says.
+        screen = eight_bit and values is stored and not dataset.get("PixelRepresentation")
+        voi = _group(dataset, frame, "FrameVOILUTSequence")
+        centre, width = _number(voi, "WindowCenter"), _number(voi, "WindowWidth")
+        if window is not None and dataset.get("Modality") == "CT" and not screen:
+            pixels = apply_window(values, window)
+        elif voi.get("VOILUTSequence"):
+            item = voi.VOILUTSequence[0]
+            table, first = _table(dataset, item, signed=bool(values.min() < 0))
+            # Some tables hold more bits than they declare.
+            bits = max(item.LUTDescriptor[2], int(table.max()).bit_length())
+            pixels = stretch(_look_up(table, first, values), 0, 2**bits - 1)
+        elif centre is not None and width is not None and width > 0:
+            pixels = apply_window(values, (centre, width), voi.get("VOILUTFunction") or "LINEAR")
+        elif screen:
+            pixels = stretch(values, 0, 2**dataset.BitsStored - 1)
+        else:
+            pixels = stretch(values, *(whole_range() if count > 1 else finite_range([measured(frame, stored)])))
+        if inverted:
+            pixels = 1 - pixels
+        pixels[_padding(dataset, stored)] = 0
+        yield pixels
+
+
+def _group(dataset: Dataset, frame: int, keyword: str) -> Dataset:
+    """Where a frame's settings of one kind are: in its own functional group, the shared one, or the data set."""
+    own = dataset.get("PerFrameFunctionalGroupsSequence") or []
+    shared = dataset.get("SharedFunctionalGroupsSequence") or []
+    for groups, index in ((own, frame), (shared, 0)):
+        if index < len(groups) and groups[index].get(keyword):
+            return groups[index].get(keyword)[0]
+    return dataset
+
+
+def _number(dataset: Dataset, keyword: str) -> float | None:
+    """An element's first value, or None if it is absent, empty or not finite."""
+    value = dataset.get(keyword)
+    if isinstance(value, MultiValue):
+        value = value[0] if value else None
+    if value is None or value == "":
+        return None
+    # Some scanners write a decimal comma.
+    number = float(str(value).replace(",", "."))
+    return number if np.isfinite(number) else None
+
+
+def _modality(dataset: Dataset, frame: int, stored: np.ndarray) -> np.ndarray:
+    """Stored values in the modality's units (Hounsfield for CT); `stored` itself if they are the same."""
+    source = _group(dataset, frame, "PixelValueTransformationSequence")
+    if source.get("ModalityLUTSequence"):
+        signed = bool(dataset.get("PixelRepresentation"))
+        return _look_up(*_table(dataset, source.ModalityLUTSequence[0], signed=signed), stored)
+    slope, intercept = _number(source, "RescaleSlope") or 1, _number(source, "RescaleIntercept") or 0
+    return stored if (slope, intercept) == (1, 0) else stored.astype(np.float64) * slope + intercept
+
+
+def _table(dataset: Dataset, item: Dataset, *, signed: bool) -> tuple[np.ndarray, int]:
+    """A lookup table's entries, and the input that maps to the first.
+
+    pydicom's own lookups keep the index in the table's or the pixels' type, where it can overflow.
+    """
+    entries, first, _ = item.LUTDescriptor
+    entries = entries % 2**16 or 2**16
+    if signed and first >= 2**15:
+        first -= 2**16
+    data = item.LUTData
+    if isinstance(data, bytes):
+        words = "<u2" if dataset.original_encoding[1] else ">u2"
+        data = np.frombuffer(data, words if len(data) >= 2 * entries else "u1")
+    table = np.atleast_1d(np.asarray(data))[:entries]
+    if len(table) < entries:
+        raise ImageError("a lookup table in the DICOM file is cut short")
+    return table, first
+
+
+def _look_up(table: np.ndarray, first: int, values: np.ndarray) -> np.ndarray:
+    index = np.nan_to_num(values.astype(np.float64)) - first
+    return table[np.rint(index.clip(0, len(table) - 1)).astype(np.intp)]
+
+
+def _padding(dataset: Dataset, stored: np.ndarray) -> np.ndarray:
+    """A mask of the pixels that only fill the frame, such as the corners of a CT slice."""
+    ends = []
+    for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"):
+        for prefix in ("", "Float", "DoubleFloat"):
+            if (end := _number(dataset, prefix + keyword)) is not None:
+                # Signed files often state it unsigned: 63536 for -2000.
+                ends.append(end - 2**16 if stored.dtype.kind == "i" and end >= 2**15 else end)
+    # Padding lies outside the image's own values. One amid them, such as 0 HU, is a wrong header and would pit tissue.
+    if not ends or (stored.min() < min(ends) and max(ends) < stored.max()):
+        return np.zeros(stored.shape, bool)
+    return (stored >= min(ends)) & (stored <= max(ends))
