@@ -1,1 +1,59 @@
-"""Quanvex."""
+"""Quanvex: hybrid quantum-classical classifiers for medical images, measured against classical controls.
+
+Names load on first use, so importing the package does not load PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from quanvex import circuits, nn
+    from quanvex.analysis import analyse
+    from quanvex.circuits import Circuit, inputs, load_circuit, weights
+    from quanvex.errors import QuanvexError
+    from quanvex.images import read_image
+    from quanvex.workflows.inspect import inspect
+    from quanvex.workflows.predict import load
+    from quanvex.workflows.train import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Circuit",
+    "QuanvexError",
+    "analyse",
+    "circuits",
+    "inputs",
+    "inspect",
+    "load",
+    "load_circuit",
+    "nn",
+    "read_image",
+    "train",
+    "weights",
+]
+
+_HOMES = {
+    "Circuit": "circuits",
+    "QuanvexError": "errors",
+    "analyse": "analysis",
+    "inputs": "circuits",
+    "inspect": "workflows.inspect",
+    "load": "workflows.predict",
+    "load_circuit": "circuits",
+    "read_image": "images",
+    "train": "workflows.train",
+    "weights": "circuits",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"quanvex.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"quanvex.{name}")
+    raise AttributeError(f"module 'quanvex' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -21,3 +21,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def size_text(size: int) -> str:
+    """A number of bytes for a message, such as `1.5 GB`."""
+    for power, unit in enumerate(["bytes", "kB", "MB", "GB", "TB", "PB"]):
+        if size < 999 * 1000**power:
+            return f"{size / 1000**power:.3g} {unit}"
+    return f"about 10^{len(str(size)) - 1} bytes"

@@ -1,0 +1,1 @@
+"""Simulators: from a compiled circuit, inputs and weights to expectation values."""

@@ -1,0 +1,163 @@
+"""A vector of `LANES` floats as a Numba value.
+
+The kernels are written in these and not left to the auto-vectoriser, which gives up on data-driven indices. LLVM splits
+a vector into whatever registers the processor has.
+"""
+
+import operator
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANE_BITS = 5
+LANES = 1 << LANE_BITS
+
+_INT = ir.IntType(32)
+_FUSE = ("contract",)  # allow fused multiply-add, and nothing that would lose a NaN
+
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
+subroutine = numba.njit(error_model="numpy", _nrt=False)  # without reference counting: it may not allocate
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+
+
+def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, LANES), order))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, wanted: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    scalar = context.cast(builder, value, kind, wanted.dtype)
+    first = builder.insert_element(ir.Constant(context.get_value_type(wanted), ir.Undefined), scalar, _INT(0))
+    return _shuffle(builder, first, [0] * LANES)
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, args[0]).data
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    start = builder.gep(data, [builder.mul(row, row.type(LANES))])
+    return builder.bitcast(start, context.get_value_type(Vector(array.dtype)).as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, row: Any) -> Any:
+    """One row of a contiguous (rows, LANES) array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_row_pointer(context, builder, signature, args), align=4)
+
+    return Vector(array.dtype)(array, row), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, value: Any) -> Any:
+    """Write a vector, or a number to every lane, to one row of a contiguous (rows, LANES) array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _as_vector(context, builder, args[2], signature.args[2], Vector(array.dtype))
+        builder.store(vector, _row_pointer(context, builder, signature, args), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, row, value), generate
+
+
+@intrinsic
+def splat(typing: Any, array: Any, number: Any) -> Any:
+    """`number` in every lane, at the precision of `array`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _as_vector(context, builder, args[1], signature.args[1], signature.return_type)
+
+    return Vector(array.dtype)(array, number), generate
+
+
+@intrinsic
+def exchange(typing: Any, first: Any, second: Any, mask: Any) -> Any:
+    """Both vectors with lane l taken from lane l ^ mask."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # One constant shuffle per mask: the jump is always predicted, and few processors have a fast variable one.
+        start, done = builder.block, builder.append_basic_block()
+        switch = builder.switch(args[2], done)
+        arrivals = [(args[:2], start)]
+        for case in range(1, LANES):
+            block = builder.append_basic_block()
+            switch.add_case(args[2].type(case), block)
+            builder.position_at_end(block)
+            arrivals.append(([_shuffle(builder, v, [lane ^ case for lane in range(LANES)]) for v in args[:2]], block))
+            builder.branch(done)
+        builder.position_at_end(done)
+        results = [builder.phi(vector.type) for vector in args[:2]]
+        for vectors, block in arrivals:
+            for result, vector in zip(results, vectors, strict=True):
+                result.add_incoming(vector, block)
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(first, 2)(first, second, mask), generate
+
+
+@intrinsic
+def parity(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.and_(builder.ctpop(args[0]), args[0].type(1))
+
+    return mask(mask), generate
+
+
+def _lanewise(name: str) -> Any:
+    @intrinsic
+    def function(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = ir.FunctionType(args[0].type, [args[0].type])
+            full_name = f"llvm.{name}.v{LANES}f{vector.dtype.bitwidth}"
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
+
+        return vector(vector), generate
+
+    return function
+
+
+nearest = _lanewise("rint")
+magnitude = _lanewise("fabs")
+
+
+def _define_operator(instruction: str, *spellings: Any) -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        result = left if isinstance(left, Vector) else right
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            a, b = (_as_vector(context, builder, *pair, result) for pair in zip(args, signature.args, strict=True))
+            return getattr(builder, instruction)(a, b, flags=_FUSE)
+
+        return result(left, right), generate
+
+    def choose(left: Any, right: Any) -> Any:
+        if isinstance(left, Vector) or isinstance(right, Vector):
+            return lambda left, right: apply(left, right)
+        return None
+
+    for spelling in spellings:
+        overload(spelling, strict=False, jit_options={"forceinline": True})(choose)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)

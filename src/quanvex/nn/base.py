@@ -1,0 +1,62 @@
+"""What the circuit layers share: the weights, and the handling of precision and device."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from quanvex.circuits import Circuit
+from quanvex.errors import QuanvexError
+
+_EXACT = (torch.float32, torch.float64)
+
+
+class CircuitLayer(torch.nn.Module):
+    """Holds a copy of the circuit, so that later edits of the original do not reach it.
+
+    `weight` is one flat Parameter in the order of `qx.weights`, drawn uniformly from [0, 2 pi). A circuit without
+    weights has an empty buffer there, and so no parameters.
+    """
+
+    weight: Tensor
+
+    def __init__(self, circuit: Circuit, device: torch.device | str | None, dtype: torch.dtype | None) -> None:
+        super().__init__()
+        self.circuit = copy.copy(circuit)
+        weight = torch.empty(circuit.n_weights, device=device, dtype=dtype)
+        if circuit.n_weights:
+            self.weight = torch.nn.Parameter(weight)
+        else:
+            self.register_buffer("weight", weight, persistent=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.uniform_(self.weight, 0, math.tau)
+
+    @torch.compiler.disable  # the kernels are compiled already
+    def forward(self, x: Tensor) -> Tensor:
+        name, w = type(self).__name__, self.weight
+        if not isinstance(x, Tensor) or not x.is_floating_point():
+            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise QuanvexError(f"{name} takes a floating-point tensor, but got {got}. Convert and scale it first.")
+        if not self.circuit.n_weights:
+            w = x.new_empty(0)
+        elif w.device != x.device:
+            raise QuanvexError(f"The input is on {x.device} but {name} is on {w.device}. Move one with .to().")
+        kind = "cpu" if x.is_cpu else x.device.type
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            with torch.autocast(kind, enabled=False):
+                return self._run_in(torch.promote_types(x.dtype, w.dtype), x, w)
+        if x.dtype == w.dtype and x.dtype in _EXACT:
+            return self._run(x, w)
+        dtype = torch.promote_types(x.dtype, w.dtype)
+        return self._run_in(dtype, x, w).to(dtype)
+
+    def _run_in(self, dtype: torch.dtype, x: Tensor, w: Tensor) -> Tensor:
+        # Half precision would lose most of an angle's digits.
+        dtype = torch.promote_types(dtype, torch.float32)
+        return self._run(x.to(dtype), w.to(dtype))
+
+    def _run(self, x: Tensor, w: Tensor) -> Tensor:
+        raise NotImplementedError
