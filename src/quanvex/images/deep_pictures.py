@@ -11,6 +11,7 @@ from quanvex.images.header import ImageError
 from quanvex.images.intensity import stretch
 
 _DEPTHS = (8, 10, 12, 14, 16)
+_SIGNED = 2  # a TIFF's SampleFormat
 _OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B" if sys.byteorder == "little" else ";16L"}
 # libtiff hands over samples in the machine's byte order, yet Pillow unpacks these in the file's.
 _NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
@@ -25,9 +26,9 @@ class Samples(NamedTuple):
 
 
 def is_deep(image: ImageFile) -> bool:
-    """Whether a picture that is not yet decoded has more than 8 bits a sample."""
+    """Whether a picture that is not yet decoded has more than 8 bits a sample, or signed ones."""
     if image.format == "TIFF":
-        return max(_tag(image, Tag.BitsPerSample, (1,))) > 8
+        return max(_tag(image, Tag.BitsPerSample, (1,))) > 8 or _SIGNED in _tag(image, Tag.SampleFormat, ())
     return image.format == "PNG" and bool(image.tile) and ";16" in _layout(image)
 
 
@@ -40,6 +41,8 @@ def decode(image: ImageFile, spare: ImageFile) -> Samples:
         values = _unpack(image, layout)
         if layout == "I;32N":  # unsigned, though Pillow holds it as signed
             values = values.view(np.uint32)
+        elif layout == "L":  # and the reverse
+            values = values.view(np.int8)
         return Samples(values, _opaque(image, values), _tag(image, Tag.PhotometricInterpretation, 1) == 0)
     if layout == "LA;16B":
         # Unpacked as 8-bit RGBA, the four bytes of a pixel come through untouched.

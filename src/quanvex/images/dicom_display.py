@@ -1,6 +1,6 @@
 """Stored DICOM pixels to what a viewer shows: the greyscale pipeline of PS3.3 C.11, and colour."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -8,33 +8,31 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.pixels.processing import apply_color_lut
 
+from quanvex.images.dicom_codecs import decode, frame_count
 from quanvex.images.header import ImageError
 from quanvex.images.intensity import Window, apply_window, finite_range, stretch
-
-# Frame numbers to (number, stored pixels), with YBR already turned into RGB.
-Decode = Callable[[Sequence[int]], Iterator[tuple[int, np.ndarray]]]
 
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
-def show(dataset: Dataset, decode: Decode, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
+def show(dataset: Dataset, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
     """Yield `frames` as float32 in [0, 1], (H, W) or (H, W, 3)."""
     photometric, samples = dataset.PhotometricInterpretation, dataset.SamplesPerPixel
     if photometric in ("MONOCHROME1", "MONOCHROME2") and samples == 1:
-        yield from _grey(dataset, decode, frames, window)
+        yield from _grey(dataset, frames, window)
     elif photometric == "PALETTE COLOR" and samples == 1:
         palette = apply_color_lut(np.arange(2 ** min(dataset.BitsStored, 16)), dataset)[:, :3]
         # By value, because 8-bit entries are often stored, or declared, as 16-bit.
         palette = stretch(palette, 0, 255 if palette.max() <= 255 else 65535)
-        yield from (palette.take(stored, axis=0, mode="clip") for _, stored in decode(frames))
+        yield from (palette.take(stored, axis=0, mode="clip") for _, stored in decode(dataset, frames))
     elif photometric in _COLOUR and samples == 3:
-        yield from (stretch(stored, 0, 2**dataset.BitsStored - 1) for _, stored in decode(frames))
+        yield from (stretch(stored, 0, 2**dataset.BitsStored - 1) for _, stored in decode(dataset, frames))
     else:
         raise ImageError(f"the DICOM colour model {photometric} with {samples} samples a pixel is not supported")
 
 
-def _grey(dataset: Dataset, decode: Decode, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
-    count = int(dataset.get("NumberOfFrames") or 1)
+def _grey(dataset: Dataset, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
+    count = frame_count(dataset)
     # A radiograph states both of these for one inversion.
     inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
     eight_bit = dataset.BitsAllocated <= 8 or dataset.get("BitsStored", 32) <= 8
@@ -44,9 +42,9 @@ def _grey(dataset: Dataset, decode: Decode, frames: Sequence[int], window: Windo
 
     @cache
     def whole_range() -> tuple[float, float]:
-        return finite_range(measured(frame, stored) for frame, stored in decode(range(count)))
+        return finite_range(measured(frame, stored) for frame, stored in decode(dataset, range(count)))
 
-    for frame, stored in decode(frames):
+    for frame, stored in decode(dataset, frames):
         values = _modality(dataset, frame, stored)
         # 8 bits with no rescale are screen values, not Hounsfield units, whatever the modality says.
         screen = eight_bit and values is stored and not dataset.get("PixelRepresentation")
