@@ -299,6 +299,12 @@ def test_objects_without_pixels(name):
         read_header(SAMPLES / name)
 
 
+def test_jpeg_ls_stream_cut_short(write):
+    stream = get_frame(pydicom.dcmread(write(RAMP, syntax=uid.JPEGLSLossless)).PixelData, 0)
+    with pytest.raises(ImageError, match="cut short"):
+        read_image(write(RAMP, syntax=uid.JPEGLSLossless, stream=stream[: len(stream) // 2]))
+
+
 def test_compression_without_a_decoder(write):
     stream = get_frame(pydicom.dcmread(SAMPLES / "JPGExtended.dcm").PixelData, 0)
     with pytest.raises(ImageError, match=r"not supported \(MPEG2"):

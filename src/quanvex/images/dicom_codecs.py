@@ -27,6 +27,10 @@ def decode(dataset: Dataset, frames: Sequence[int]) -> Iterator[tuple[int, np.nd
     if plugin == "gdcm":
         for frame in frames:
             _check_for_gdcm(dataset, _segments(dataset, frame))
+    elif plugin == "pyjpegls":
+        # This decoder takes seconds to give up on a stream that lacks its end marker.
+        if not all(b"\xff\xd9" in _stream(dataset, frame) for frame in frames):
+            raise ImageError("the JPEG-LS stream in the DICOM file is cut short")
     elif plugin == "pillow" and dataset.PhotometricInterpretation.startswith("YBR_FULL"):
         # Given Adobe's marker for YCbCr, Pillow converts to RGB itself, and pydicom would convert a second time.
         as_rgb = b"Adobe\x01" not in [data[:5] + data[11:12] for data in _segments(dataset, 0).get(_ADOBE, [])]
@@ -50,9 +54,13 @@ def _plugin(dataset: Dataset) -> str:
     return plugin
 
 
+def _stream(dataset: Dataset, frame: int) -> bytes:
+    return get_frame(dataset.PixelData, frame, number_of_frames=frame_count(dataset))
+
+
 def _segments(dataset: Dataset, frame: int) -> dict[int, list[bytes]]:
     """A JPEG frame's header segments, by marker. The scan's is missing if the chain breaks before it."""
-    stream = get_frame(dataset.PixelData, frame, number_of_frames=frame_count(dataset))
+    stream = _stream(dataset, frame)
     segments: dict[int, list[bytes]] = {}
     at = 2
     while _SCAN not in segments and at + 4 <= len(stream) and stream[at] == 0xFF and stream[at + 1] >= 0xC0:
