@@ -42,6 +42,10 @@ class Circuit:
     Gates take angles first, then wires, controls before targets. A rotation is RX(a) = exp(-i a X / 2), and so on.
     """
 
+    qubits: int
+    n_inputs: int
+    n_weights: int
+
     def __init__(self, qubits: int) -> None:
         if not isinstance(qubits, Integral) or not 1 <= qubits <= MAX_QUBITS:
             raise QuanvexError(f"A circuit has from 1 to {MAX_QUBITS:,} qubits, not {qubits!r}.")
@@ -171,13 +175,13 @@ class Circuit:
     @classmethod
     def from_dict(cls, data: Any) -> Self:
         match data:
-            case {"qubits": qubits, "gates": list(gates), "expect": list(observables), **counts}:
+            case {"qubits": qubits, "gates": list(gates), "expect": list(observables)}:
                 circuit = cls(qubits)
             case _:
                 raise QuanvexError('A circuit needs a number "qubits" and the lists "gates" and "expect".')
-        for key in counts.keys() - {"inputs", "weights"}:
-            raise unknown("key", key, ["qubits", "inputs", "weights", "gates", "expect"])
-        symbols = inputs(counts.get("inputs", 0)) + weights(counts.get("weights", 0))
+        if strange := sorted(data.keys() - circuit.to_dict().keys()):
+            raise unknown("key", strange[0], circuit.to_dict())
+        symbols = inputs(data.get("inputs", 0)) + weights(data.get("weights", 0))
         circuit._declare(symbols)
         names = {str(symbol): symbol for symbol in symbols}
         for gate in gates:

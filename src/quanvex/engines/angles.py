@@ -31,4 +31,6 @@ class AngleTable:
         products = symbols.new_tensor(self.coefficients)
         for columns in self._columns.to(symbols.device):
             products = products * padded[:, columns]
-        return symbols.new_zeros(symbols.shape[0], len(self._sums)).index_add(1, self._rows.to(symbols.device), products)
+        return symbols.new_zeros(symbols.shape[0], len(self._sums)).index_add(
+            1, self._rows.to(symbols.device), products
+        )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 def is_traced() -> bool:
     """Whether export, `torch.jit.trace` or a `torch.func` transform is watching, which see PyTorch operations only."""
-    return torch.compiler.is_exporting() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_exporting() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
 
 
 def differentiable_gradients(

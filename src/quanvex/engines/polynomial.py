@@ -85,7 +85,9 @@ class Polynomial:
         d_coefficients = np.zeros(coefficients.shape, images.dtype)
         if for_coefficients:
             d_coefficients.put(self._support.numpy(), d_terms.sum(0))
-        return torch.from_numpy(d_images.reshape(images.shape)) if for_images else None, torch.from_numpy(d_coefficients)
+        return torch.from_numpy(d_images.reshape(images.shape)) if for_images else None, torch.from_numpy(
+            d_coefficients
+        )
 
     def _launch(
         self, images: Any, coefficients: Any, window: Window, y: Any, for_images: bool, for_coefficients: bool

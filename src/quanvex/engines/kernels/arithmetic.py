@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from quanvex.engines.kernels.simd import LANES, inlined, kernel, load, magnitude, nearest, splat, store, subroutine
+from quanvex.engines.kernels.simd import LANES, inlined, kernel, load, magnitude, nearest, splat, store
 
 Array = np.ndarray[Any, Any]
 
@@ -52,7 +52,7 @@ def product_table(sums: Sequence[Sequence[tuple[float, Sequence[int]]]]) -> tupl
     return np.array(code, np.int64), np.array([c for terms in sums for c, _ in terms], np.float64)
 
 
-@subroutine
+@inlined
 def evaluate(code: Array, coefficients: Array, source: Array, target: Array) -> None:
     """Write each sum of the table, over the rows of `source`, to its row of `target`."""
     at, term = 1, 0
@@ -71,7 +71,7 @@ def evaluate(code: Array, coefficients: Array, source: Array, target: Array) -> 
         store(target, row, total)
 
 
-@subroutine
+@inlined
 def pull_back(code: Array, coefficients: Array, source: Array, d_target: Array, d_source: Array) -> None:
     """Add to `d_source` the gradient that `d_target` sends back through `evaluate`."""
     at, term = 1, 0

@@ -12,13 +12,13 @@ import numba
 import numpy as np
 
 from quanvex.engines.kernels.arithmetic import Array, clear, cos_sin, evaluate, pull_back, scratch
-from quanvex.engines.kernels.simd import LANES, inlined, kernel, load, splat, store, subroutine
+from quanvex.engines.kernels.simd import LANES, inlined, interleaved, kernel, load, splat, store
 from quanvex.engines.kernels.threads import threaded
 
 _U = np.uint64  # an unsigned index needs no check for wrapping around, which would stop vectorisation
 
 
-@subroutine
+@inlined
 def _waves(angles: Array, degrees: Array, waves: Array) -> None:
     at = 0
     for variable in range(len(degrees)):
@@ -31,7 +31,7 @@ def _waves(angles: Array, degrees: Array, waves: Array) -> None:
             at += 2
 
 
-@subroutine
+@inlined
 def _pull_back_waves(waves: Array, d_waves: Array, degrees: Array, d_angles: Array) -> None:
     at = 0
     for variable in range(len(degrees)):
@@ -50,7 +50,7 @@ def _inner_sum(monomials: Array, rights: Array, coefficients: Array, start: int,
     return total
 
 
-@subroutine
+@inlined
 def _sum(monomials: Array, groups: Array, rights: Array, coefficients: Array, outputs: Array) -> None:
     clear(outputs, 0, len(outputs))
     start = 0
@@ -61,7 +61,7 @@ def _sum(monomials: Array, groups: Array, rights: Array, coefficients: Array, ou
         start = stop
 
 
-@subroutine
+@inlined
 def _pull_back_coefficients(monomials: Array, groups: Array, rights: Array, d_outputs: Array, d_terms: Array) -> None:
     start = 0
     for group in range(len(groups)):
@@ -71,7 +71,7 @@ def _pull_back_coefficients(monomials: Array, groups: Array, rights: Array, d_ou
         start = groups[group, 2]
 
 
-@subroutine
+@inlined
 def _pull_back_monomials(
     monomials: Array, groups: Array, rights: Array, coefficients: Array, d_outputs: Array, d_monomials: Array
 ) -> None:
@@ -88,39 +88,36 @@ def _pull_back_monomials(
         start = stop
 
 
-@subroutine
+@inlined
 def _gather(flat: Array, runs: Array, count: int, side: int, offsets: Array, stride: int, lanes: Array) -> None:
     """Fill each row of `lanes` from `flat`, at that row's offset from where the runs start in column `side`."""
     for run in range(count):
         lane, length, start = runs[run, 0], runs[run, 1], runs[run, side]
         for row in range(len(offsets)):
             at = start + offsets[row]
-            # With constant bounds and strides, the common cases compile to a few vector moves.
             if length == LANES and stride == 1:
-                for i in range(LANES):
-                    lanes[row, i] = flat[_U(at + i)]
+                store(lanes, row, load(flat, at))
             elif length == LANES and stride == 2:
-                for i in range(LANES):
-                    lanes[row, i] = flat[_U(at + 2 * i)]
+                store(lanes, row, interleaved(load(flat, at), load(flat, at + LANES - 1)))
             else:
                 for i in range(length):
                     lanes[row, _U(lane + i)] = flat[_U(at + stride * i)]
 
 
-@subroutine
+@inlined
 def _put(lanes: Array, runs: Array, count: int, offsets: Array, flat: Array) -> None:
     for run in range(count):
         lane, length, start = runs[run, 0], runs[run, 1], runs[run, 3]
         for row in range(len(offsets)):
             at = start + offsets[row]
             if length == LANES:
-                store(flat[at:], 0, load(lanes, row))
+                store(flat, at, load(lanes, row))
             else:
                 for i in range(length):
                     flat[_U(at + i)] = lanes[row, _U(lane + i)]
 
 
-@subroutine
+@inlined
 def _scatter_add(lanes: Array, runs: Array, count: int, offsets: Array, stride: int, flat: Array) -> None:
     for run in range(count):
         for row in range(len(offsets)):

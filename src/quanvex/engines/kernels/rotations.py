@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from quanvex.engines.kernels.arithmetic import Array, clear, cos_sin, evaluate, pull_back, scratch
-from quanvex.engines.kernels.simd import LANES, exchange, inlined, kernel, load, parity, splat, store, subroutine
+from quanvex.engines.kernels.simd import LANES, exchange, inlined, kernel, load, parity, splat, store
 from quanvex.engines.kernels.threads import threaded
 
 # Row m holds (-1)^popcount(m & lane), and row LANES + m its negative.
@@ -31,7 +31,7 @@ def _pair(count: int, flip: int) -> int:
     return count + (count & -(flip & -flip))
 
 
-@subroutine
+@inlined
 def _rotate(state: Array, steps: Array, step: int, inner: int, signs: Array, angles: Array) -> None:
     flip, lane_flip = _split(steps[step, 0], inner)
     sign, lane_sign = _split(steps[step, 1], inner)
@@ -52,7 +52,7 @@ def _rotate(state: Array, steps: Array, step: int, inner: int, signs: Array, ang
         store(state, row ^ flip, cosine * b + sine * other * moved_a)
 
 
-@subroutine
+@inlined
 def _undo(
     state: Array, adjoint: Array, steps: Array, step: int, inner: int, signs: Array, angles: Array, d_angles: Array
 ) -> None:
@@ -90,7 +90,7 @@ def _moved(state: Array, terms: Array, term: int, inner: int, signs: Array, row:
     return moved * load(signs, lane_sign + LANES * parity(row & sign))
 
 
-@subroutine
+@inlined
 def _read(state: Array, terms: Array, scales: Array, inner: int, signs: Array, outputs: Array) -> None:
     clear(outputs, 0, len(outputs))
     for term in range(len(terms)):
@@ -101,7 +101,7 @@ def _read(state: Array, terms: Array, scales: Array, inner: int, signs: Array, o
             store(outputs, terms[term, 2], load(outputs, terms[term, 2]) + scales[term] * total)
 
 
-@subroutine
+@inlined
 def _start_adjoint(
     state: Array, terms: Array, scales: Array, inner: int, signs: Array, d_outputs: Array, adjoint: Array
 ) -> None:
@@ -112,7 +112,7 @@ def _start_adjoint(
             store(adjoint, row, load(adjoint, row) + weight * _moved(state, terms, term, inner, signs, row))
 
 
-@subroutine
+@inlined
 def _spread(samples: Array, first: int, inner: int, lanes: Array) -> None:
     """Copy the samples from `first` on into their lanes. Lanes past the last sample get zeros."""
     for lane in range(LANES):
@@ -121,7 +121,7 @@ def _spread(samples: Array, first: int, inner: int, lanes: Array) -> None:
             lanes[column, lane] = samples[sample, column] if sample < len(samples) else 0
 
 
-@subroutine
+@inlined
 def _collect(lanes: Array, first: int, inner: int, samples: Array) -> None:
     for lane in range(min(LANES, (len(samples) - first) << inner)):
         for column in range(samples.shape[1]):

@@ -11,7 +11,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANE_BITS = 5
 LANES = 1 << LANE_BITS
@@ -19,9 +19,12 @@ LANES = 1 << LANE_BITS
 _INT = ir.IntType(32)
 _FUSE = ("contract",)  # allow fused multiply-add, and nothing that would lose a NaN
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
-inlined = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
-subroutine = numba.njit(error_model="numpy", _nrt=False)  # without reference counting: it may not allocate
+# Typed as Any: callers leave out an intrinsic's first argument, and a kernel's numbers are machine types.
+intrinsic: Any = numba.extending.intrinsic
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+# Parts of a kernel run without reference counting, so they may not allocate.
+_PART: Any = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inlined: Any = numba.njit(error_model="numpy", **_PART)
 
 
 class Vector(types.Type):
@@ -52,13 +55,13 @@ def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array = signature.args[0]
     data = context.make_array(array)(context, builder, args[0]).data
     row = context.cast(builder, args[1], signature.args[1], types.intp)
-    start = builder.gep(data, [builder.mul(row, row.type(LANES))])
+    start = builder.gep(data, [builder.mul(row, row.type(LANES if array.ndim == 2 else 1))])
     return builder.bitcast(start, context.get_value_type(Vector(array.dtype)).as_pointer())
 
 
 @intrinsic
 def load(typing: Any, array: Any, row: Any) -> Any:
-    """One row of a contiguous (rows, LANES) array."""
+    """One row of a contiguous (rows, LANES) array, or the LANES entries of a flat one from index `row` on."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_row_pointer(context, builder, signature, args), align=4)
@@ -68,7 +71,7 @@ def load(typing: Any, array: Any, row: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, row: Any, value: Any) -> Any:
-    """Write a vector, or a number to every lane, to one row of a contiguous (rows, LANES) array."""
+    """Write a vector, or a number to every lane, to the place that `load` reads."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = _as_vector(context, builder, args[2], signature.args[2], Vector(array.dtype))
@@ -111,6 +114,17 @@ def exchange(typing: Any, first: Any, second: Any, mask: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, results)
 
     return types.UniTuple(first, 2)(first, second, mask), generate
+
+
+@intrinsic
+def interleaved(typing: Any, first: Any, second: Any) -> Any:
+    """The even lanes of `first`, followed by the odd lanes of `second`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = [*range(0, LANES, 2), *range(LANES + 1, 2 * LANES, 2)]
+        return builder.shuffle_vector(*args, ir.Constant(ir.VectorType(_INT, LANES), order))
+
+    return first(first, second), generate
 
 
 @intrinsic

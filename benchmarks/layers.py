@@ -1,0 +1,197 @@
+"""Quanvex's layers against the general simulators: `python benchmarks/layers.py [W1] [W2] [W3]`."""
+
+import functools
+import math
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qml
+import tensorcircuit as tc
+import torch
+from timing import race
+
+import quanvex as qx
+
+RING = [(0, 1), (1, 2), (2, 3), (3, 0)]
+CONV = "`Conv2d` + tanh"
+# Z of each of four qubits on each basis state.
+Z_SIGNS = np.array([[1 - 2 * (state >> (3 - q) & 1) for q in range(4)] for state in range(16)], np.float32)
+
+
+def to_patches(images):
+    """(N, 1, H, W) to (4, patches)."""
+    n, _, h, w = images.shape
+    split = images.reshape(n, h // 2, 2, w // 2, 2)
+    order = (2, 4, 0, 1, 3)
+    return (split.permute(order) if torch.is_tensor(split) else split.transpose(order)).reshape(4, -1)
+
+
+def product_states(xp, images):
+    """The real product state RY(pi x) of each patch, (16, patches). RX differs by a diagonal phase."""
+    half = to_patches(images) * (math.pi / 2)
+    qubits = xp.stack([xp.cos(half), xp.sin(half)], 1)
+    left, right = ((qubits[q][:, None] * qubits[q + 1][None]).reshape(4, -1) for q in (0, 2))
+    return (left[:, None] * right[None]).reshape(16, -1)
+
+
+def torch_step(function, *leaves):
+    """Forward and backward under a sum of squares."""
+
+    def run():
+        loss = function().square().sum()
+        return [loss.detach(), *torch.autograd.grad(loss, leaves)]
+
+    return run
+
+
+def jax_step(function, w, x):
+    step = jax.jit(jax.value_and_grad(lambda w, x: jnp.square(function(w, x)).sum()))
+    w, x = jnp.asarray(w.detach().numpy()), jnp.asarray(x.numpy())
+    return lambda: jax.block_until_ready(step(w, x))
+
+
+def node(function, qubits, interface):
+    device = qml.device("default.qubit", wires=qubits)
+    return qml.QNode(function, device, interface=interface, diff_method="backprop")
+
+
+def w1():
+    images = torch.rand(16, 1, 128, 128)
+    layer, conv = qx.nn.Quanv2d(qx.circuits.ring(), 2, 2), torch.nn.Conv2d(1, 1, 2, 2)
+
+    def body():
+        for pair in RING:
+            qml.CRZ(math.pi / 2, pair)
+            qml.CRX(math.pi / 2, pair)
+        for pair in RING:
+            qml.CZ(pair)
+
+    def circuit(pixels):
+        for q in range(4):
+            qml.RX(math.pi * pixels[q], q)
+        body()
+        return qml.expval(qml.Z(0))
+
+    # The strongest folding: encoding phases, gates and observable in one real 16x16 matrix.
+    phases = functools.reduce(np.kron, [np.array([1, -1j])] * 4)
+    unitary = qml.matrix(body, wire_order=range(4))() * phases
+    matrix = (unitary.conj().T @ (Z_SIGNS[:, :1] * unitary)).real.astype(np.float32)
+
+    def folded(xp, matrix, images):
+        states = product_states(xp, images)
+        return (states * (matrix @ states)).sum(0)
+
+    torch_node, jax_node = node(circuit, 4, "torch"), node(circuit, 4, "jax")
+    jax_images = jnp.asarray(images.numpy())
+    jax_folded = jax.jit(lambda images: folded(jnp, matrix, images))
+    jax_pennylane = jax.jit(lambda images: jax_node(to_patches(images)))
+    with torch.no_grad():
+        race(
+            "W1",
+            {
+                "Quanvex": lambda: [layer(images).flatten()],
+                CONV: lambda: [conv(images).tanh()],
+                "Folded, torch": lambda: [folded(torch, torch.from_numpy(matrix), images)],
+                "Folded, JAX jit": lambda: [jax_folded(jax_images).block_until_ready()],
+                "PennyLane, JAX jit": lambda: [jax_pennylane(jax_images).block_until_ready()],
+                "PennyLane, torch": lambda: [torch_node(to_patches(images))],
+            },
+            unchecked=[CONV],
+        )
+
+
+def w2():
+    images = torch.rand(32, 1, 64, 64)
+    layer, conv = qx.nn.Quanv2d(qx.circuits.ry_cx_circuit(4, 2), 2, 2), torch.nn.Conv2d(1, 4, 2, 2)
+    w = layer.weight
+
+    def entangle():
+        for pair in RING:
+            qml.CNOT(pair)
+
+    def circuit(pixels, w):
+        for q in range(4):
+            qml.RY(math.pi * pixels[q], q)
+        for row in w.reshape(2, 4):
+            for q in range(4):
+                qml.RY(row[q], q)
+            entangle()
+        return [qml.expval(qml.Z(q)) for q in range(4)]
+
+    ring = qml.matrix(entangle, wire_order=range(4))().real.astype(np.float32)
+
+    def folded(xp, w, images):
+        cos, sin = xp.cos(w / 2), xp.sin(w / 2)
+        ry = xp.stack([cos, -sin, sin, cos], 1).reshape(2, 4, 2, 2)
+        first, second = (xp.asarray(ring) @ functools.reduce(xp.kron, list(gates)) for gates in ry)
+        return xp.asarray(Z_SIGNS.T) @ xp.square((second @ first) @ product_states(xp, images))
+
+    torch_node = node(circuit, 4, "torch")
+    race(
+        "W2",
+        {
+            "Quanvex": torch_step(lambda: layer(images), w),
+            CONV: torch_step(lambda: conv(images).tanh(), *conv.parameters()),
+            "Folded, torch": torch_step(lambda: folded(torch, w, images), w),
+            "Folded, JAX jit": jax_step(functools.partial(folded, jnp), w, images),
+            "PennyLane, torch": torch_step(lambda: torch.stack(torch_node(to_patches(images), w)), w),
+        },
+        unchecked=[CONV],
+    )
+
+
+def w3_at(qubits):
+    x = torch.rand(64, qubits) + math.pi - 1
+    layer = qx.nn.QuantumLayer(qx.circuits.zz_circuit(qubits, 3))
+    w = layer.weight
+
+    def build(x, w, h, p, ry, cx):
+        for q in range(qubits):
+            h(q)
+            p(2 * x[q], q)
+        for q in range(qubits - 1):
+            cx(q, q + 1)
+            p(2 * (math.pi - x[q]) * (math.pi - x[q + 1]), q + 1)
+            cx(q, q + 1)
+        for start in range(0, 3 * qubits, qubits):
+            for q in range(qubits):
+                ry(w[start + q], q)
+            for q in range(qubits - 1):
+                cx(q, q + 1)
+
+    def pennylane(x, w):
+        build(x, w, qml.Hadamard, qml.PhaseShift, qml.RY, lambda *pair: qml.CNOT(pair))
+        return [qml.expval(qml.Z(q)) for q in range(qubits)]
+
+    signs = (1 - 2 * (np.arange(2**qubits)[:, None] >> np.arange(qubits)[::-1] & 1)).astype(np.float32)
+
+    def tensorcircuit(w, x):
+        c = tc.Circuit(qubits)
+        build(x, w, c.h, lambda a, q: c.phase(q, theta=a), lambda a, q: c.ry(q, theta=a), c.cx)
+        state = c.state()  # one contraction for all the observables
+        return (jnp.square(state.real) + jnp.square(state.imag)) @ signs
+
+    torch_node = node(pennylane, qubits, "torch")
+    race(
+        f"W3, {qubits} qubits",
+        {
+            "Quanvex": torch_step(lambda: layer(x), w),
+            "TensorCircuit-NG, JAX jit": jax_step(jax.vmap(tensorcircuit, (None, 0)), w, x),
+            "PennyLane, torch": torch_step(lambda: torch.stack(torch_node(x.T, w)), w),
+        },
+    )
+
+
+def w3():
+    tc.set_backend("jax")
+    for qubits in (5, 10, 14):
+        w3_at(qubits)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    workloads = {"W1": w1, "W2": w2, "W3": w3}
+    for name in sys.argv[1:] or workloads:
+        workloads[name]()

@@ -1,0 +1,15 @@
+"""The `quanvex` command. Commands import what they need when they run, so that help appears at once."""
+
+import sys
+
+from quanvex.cli.commands import app
+from quanvex.errors import QuanvexError
+
+
+def main() -> None:
+    try:
+        app()
+    except QuanvexError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")

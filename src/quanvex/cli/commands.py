@@ -1,0 +1,199 @@
+"""Each command: parse, call a workflow, print."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from quanvex import __version__
+from quanvex.cli import options
+from quanvex.cli.printing import say, show_study, show_table
+from quanvex.errors import QuanvexError, size_text
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"quanvex {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Train hybrid quantum-classical classifiers on medical images, and measure whether the quantum part helped.
+
+    Example: quanvex demo
+    """
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(help="The run folder.")] = Path("runs/demo")) -> None:
+    """Run a small study on synthetic scans, offline.
+
+    Example: quanvex demo
+    """
+    from quanvex.workflows.demo import SYNTHETIC, demo
+
+    show_study(demo(out))
+    say(SYNTHETIC)
+
+
+@app.command()
+def inspect(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The folder for inspect.html and images.csv.")],
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+) -> None:
+    """Look for copies, leaks, shortcuts and unreadable files.
+
+    Example: quanvex inspect scans/ --out runs/inspection
+    """
+    from quanvex.workflows.inspect import inspect
+
+    found = inspect(data, out=out, patient_pattern=patient_pattern, window=options.parse_window(window))
+    show_table(found.counts)
+    for finding in found.findings:
+        say(finding)
+    say(f"Page: {found.page}")
+
+
+@app.command()
+def train(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The run folder. Giving it again resumes or extends the run.")],
+    model: Annotated[str | None, Option(help="A recipe from `quanvex models`.")] = None,
+    folds: Annotated[int | None, Option(help="Cross-validate with this many folds, whatever DATA supplies.")] = None,
+    seeds: Annotated[str, Option(help="Seeds to train with.")] = "0,1,2",
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. Several values make a grid.")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Settings from a file.")] = None,
+    circuit: Annotated[str | None, Option(metavar="FILE", help="Your circuit, as .json or .py.")] = None,
+    protocol: Annotated[str, Option(help="honest, or paper for the paper's own split by image.")] = "honest",
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the splits and an estimate, and train nothing.")] = False,
+) -> None:
+    """Train a model and its controls, and write a report.
+
+    Example: quanvex train scans/ --model hqcnn --set epochs=20 --out runs/first
+    """
+    settings = options.parse_settings(config, assignments or [])
+    configured = settings.pop("model", None)
+    seed_list, ct_window = options.parse_seeds(seeds), options.parse_window(window)
+
+    from quanvex.models.recipes import DEFAULT_MODEL
+    from quanvex.workflows.train import DryRun, train
+
+    done = train(
+        data,
+        out=out,
+        model=str(model or configured or DEFAULT_MODEL),
+        circuit=circuit,
+        settings=settings,
+        seeds=seed_list,
+        folds=folds,
+        protocol=protocol,
+        patient_pattern=patient_pattern,
+        window=ct_window,
+        skip_unreadable=skip_unreadable,
+        device=device,
+        dry_run=dry_run,
+    )
+    if isinstance(done, DryRun):
+        show_table(done.folds)
+        say(f"Would train {done.tasks:,} models ({', '.join(done.models)}): {done.estimate}.")
+    else:
+        show_study(done)
+
+
+@app.command()
+def models(name: Annotated[str | None, Argument(help="One recipe; all if left out.")] = None) -> None:
+    """List the recipes and their settings.
+
+    Example: quanvex models hqcnn
+    """
+    import pandas as pd
+
+    from quanvex.models.recipes import RECIPES, recipe_named
+
+    for recipe in [recipe_named(name)] if name else RECIPES.values():
+        say(f"{recipe.name}: {recipe.summary}")
+        fields = recipe.settings.model_fields
+        rows = [(key, value, fields[key].description) for key, value in recipe.settings().shown().items()]
+        show_table(pd.DataFrame(rows, columns=["Setting", "Default", "Meaning"]))
+
+
+@app.command()
+def predict(
+    run: options.Run,
+    sources: Annotated[list[str], Argument(metavar="FILE_FOLDER_OR_TABLE...", help="The images.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write the predictions.")],
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Predict with a trained model. Exits with 1 if any image got no answer.
+
+    Example: quanvex predict runs/first new-scans/ --out predictions.csv
+    """
+    from quanvex.files import private_folder, require_replaceable, write_csv
+    from quanvex.progress import Reporter
+    from quanvex.workflows.predict import load
+
+    require_replaceable(out, "image,status,predicted,")
+    table = load(run, model=model, variant=variant, device=device).predict(sources, reporter=Reporter())
+    private_folder(out.parent)
+    write_csv(out, table)
+    failed = table[table["status"] != "ok"]
+    say(f"Wrote {len(table) - len(failed):,} predictions to {out}.")
+    if len(failed):
+        lines = "".join(f"\n  {row.image}: {row.status}" for row in failed.head(20).itertuples())
+        raise QuanvexError(f"{len(failed):,} of {len(table):,} rows have no prediction; their status says why.{lines}")
+
+
+@app.command()
+def circuit(
+    source: Annotated[str, Argument(metavar="NAME_OR_RUN", help="A ready circuit, a recipe, a circuit file or a run.")],
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+) -> None:
+    """Draw a circuit, and say what it can and cannot do.
+
+    Example: quanvex circuit chain
+    """
+    from quanvex.analysis import analyse
+    from quanvex.workflows.circuit import find_circuit
+
+    say(analyse(find_circuit(source, model=model, variant=variant)))
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete what can be computed again.")] = False,
+    downloads: Annotated[bool, Option("--downloads", help="With --clear, delete downloaded data sets too.")] = False,
+) -> None:
+    """Show or clear the cache of decoded images and features.
+
+    Example: quanvex cache --clear
+    """
+    from quanvex.data.cache import PARTS, cache_root, cache_sizes, clear_cache
+
+    if clear:
+        clear_cache([part for part in PARTS if downloads or part != "downloads"])
+    say(f"Cache: {cache_root()} (set QUANVEX_CACHE to move it)")
+    for part, size in cache_sizes().items():
+        say(f"  {part}: {size_text(size)}")

@@ -1,0 +1,70 @@
+"""Options that several commands share, and their parsing."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import webencodings
+from typer import Argument, Option
+
+from quanvex.errors import QuanvexError
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="Class folders, a label table, a folder with labels.csv or figshare .mat files, a MedMNIST .npz, "
+        "or a public set's name.",
+    ),
+]
+Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `quanvex train` wrote.")]
+ModelChoice = Annotated[str | None, Option("--model", help="One of the run's models or controls.")]
+Variant = Annotated[str | None, Option(help="One of the run's settings, as in the variant column.")]
+Device = Annotated[str, Option(help="cpu, cuda, cuda:1, ...")]
+PatientPattern = Annotated[
+    str | None,
+    Option(metavar="REGEX", help="Take the patient from each image's path: the first group of this pattern."),
+]
+WindowText = Annotated[
+    str | None, Option("--window", metavar="CENTRE,WIDTH", help="CT window in Hounsfield units, such as -600,1500.")
+]
+Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images and incomplete cases.")]
+
+
+def parse_window(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        centre, width = map(float, text.split(","))
+    except ValueError:
+        raise QuanvexError(f"--window takes a centre and a width, such as -600,1500, but got {text!r}.") from None
+    return centre, width
+
+
+def parse_seeds(text: str) -> list[int]:
+    try:
+        return [int(seed) for seed in text.replace(",", " ").split()]
+    except ValueError:
+        raise QuanvexError(f"--seeds takes whole numbers, such as 0,1,2, but got {text!r}.") from None
+
+
+def parse_settings(config: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
+    """The file's settings, with each KEY=VALUE on top. Several values, by commas or by repeating, make a grid."""
+    typed: dict[str, list[str]] = {}
+    for assignment in assignments:
+        key, equals, values = assignment.partition("=")
+        if not equals:
+            raise QuanvexError(f"--set takes KEY=VALUE, such as epochs=20, but got {assignment!r}.")
+        typed.setdefault(key.strip(), []).extend(value.strip() for value in values.split(","))
+    return (_read_config(config) if config else {}) | typed
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0])
+    except ValueError as error:
+        raise QuanvexError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    if isinstance(circuit := settings.get("circuit"), str) and (path.parent / circuit).is_file():
+        settings["circuit"] = path.parent / circuit
+    return settings

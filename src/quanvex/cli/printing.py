@@ -1,0 +1,39 @@
+"""Results on standard output."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.table import Column, Table
+
+from quanvex.progress import console
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from quanvex.workflows.outputs import Study
+
+
+def say(text: object = "") -> None:
+    console().print(str(text), soft_wrap=True)
+
+
+def show_table(frame: pd.DataFrame) -> None:
+    columns = (Column(str(name), overflow="fold") for name in frame.columns)
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(str, row))
+    screen = console()
+    if not screen.is_terminal:
+        screen.width = 200
+    screen.print(table)
+
+
+def show_study(study: Study) -> None:
+    show_table(study.table)
+    if study.results["protocol"] == "paper":
+        say("Paper protocol: split by image, so leaks may inflate every figure.")
+    for title, verdict in study.verdicts.items():
+        say(f"Did the simulated quantum part of {title} help? {verdict}")
+    say(f"Report: {study.report}")

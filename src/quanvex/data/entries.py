@@ -1,0 +1,64 @@
+"""What a table or a folder says about its images, before any is opened."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file, or one frame of it. Text that is not known is empty."""
+
+    name: str  # as the user knows it, without the frame
+    path: Path
+    frame: int | None = None
+    label: str = ""
+    patient: str = ""
+    fold: str = ""
+    split: str = ""
+    modality: str = ""
+    case: str = ""
+    series: str = ""  # the folder or table row that it shares with other images
+    origin: str = ""  # for messages, such as "row 12"
+
+
+@dataclass
+class Listing:
+    entries: list[Entry]
+    notes: list[str] = field(default_factory=list)  # safe to pass on: they name no file and no patient
+    hints: list[str] = field(default_factory=list)  # for the researcher alone
+
+
+def tidy(text: str) -> str:
+    """One Unicode form, no invisible marks, and single plain spaces inside only."""
+    return " ".join(re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def split_named(name: str) -> str:
+    """`train`, `val` or `test` for names such as `Training` or `test_set`; empty for any other."""
+    word = re.sub(r"[ _-]?(set|data|dataset|images|imgs)$", "", tidy(name).casefold())
+    return _SPLITS.get(word.replace("-", "").removeprefix("seg_"), "")
+
+
+def one_spelling(values: Iterable[str]) -> list[str]:
+    """Values that differ only in case, or as `2` and `2.0`, all take their commonest spelling."""
+    texts = list(values)
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for text, _ in sorted(Counter(texts).items(), key=lambda item: (-item[1], item[0])):
+        spellings[re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.casefold())].append(text)
+    chosen = {text: variants[0] for variants in spellings.values() for text in variants}
+    return [chosen[text] for text in texts]
+
+
+def natural_order(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts `2` before `10`."""
+    return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d{1,30})", text))], text

@@ -1,0 +1,65 @@
+"""Class folders, perhaps under split folders."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from quanvex.data.entries import Entry, Listing, split_named, tidy
+from quanvex.errors import QuanvexError, listing
+from quanvex.images import is_image
+
+_LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|Thumbs\.db", re.IGNORECASE)
+# A file with such a name that holds no image is damaged, and must be reported rather than passed over.
+_IMAGE_NAME = re.compile(r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|gif|dcm|dicom|ima|nii(\.gz)?)", re.IGNORECASE)
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file below `root`, through links too, without system litter."""
+
+    def fail(error: OSError) -> None:
+        raise QuanvexError(f"Cannot read the folder {error.filename}: {error.strerror}.")
+
+    for folder, folders, files in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder)
+        above = {path.resolve() for path in [here, *here.parents]} if folders else set()
+        folders[:] = sorted(n for n in folders if not _LITTER.fullmatch(n) and (here / n).resolve() not in above)
+        yield from (here / name for name in sorted(files) if not _LITTER.fullmatch(name))
+
+
+def image_files(root: Path) -> list[Path]:
+    return [path for path in walk(root) if _IMAGE_NAME.fullmatch(path.name) or is_image(path)]
+
+
+def read_folders(root: Path) -> Listing:
+    """Entries for `class/...`, `split/class/...` or `class/split/...`. Images outside class folders have no label."""
+    files = {path: path.relative_to(root).parts[:-1] for path in image_files(root)}
+    if not files:
+        raise QuanvexError(f"{root} holds no image. It needs one subfolder per class, or a table called labels.csv.")
+    folders = set(files.values())
+    depths = {parts: next((d for d, part in enumerate(parts) if split_named(part)), None) for parts in folders}
+    above_splits = {parts[:depth] for parts, depth in depths.items() if depth is not None}
+    if above_splits and (outside := sorted("/".join(p) for p, depth in depths.items() if p and depth is None)):
+        raise QuanvexError(
+            f"{root} has split folders, but the images in {listing(outside)} are in none. Move them into one, or away."
+        )
+
+    meanings = {}
+    for parts, depth in depths.items():
+        split, rest = "", parts
+        if depth is not None:  # folders above the split are classes if they differ, and a mere wrapper if not
+            split, rest = split_named(parts[depth]), parts[: depth * (len(above_splits) > 1)] + parts[depth + 1 :]
+        meanings[parts] = split, tidy(rest[0]) if rest else "", rest[1:]
+
+    # Folders that all of a class's images share, such as `images`, say nothing. The first that differs is a series.
+    below = defaultdict(list)
+    for _, label, rest in meanings.values():
+        below[label].append(rest)
+    shared = {label: len(os.path.commonprefix(rests)) for label, rests in below.items()}  # noqa: RUF071 - of parts
+    entries = []
+    for path, parts in files.items():
+        split, label, rest = meanings[parts]
+        series = "".join(rest[shared[label] :][:1])
+        entries.append(Entry(path.relative_to(root).as_posix(), path, label=label, split=split, series=series))
+    return Listing(entries)

@@ -1,0 +1,42 @@
+"""Synthetic head scans, for the demo and the tests. They are drawings, and say nothing about real disease."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+
+from quanvex.files import private_folder, write, write_csv
+
+CLASSES = ("clear", "ring", "solid")
+
+
+def draw_phantoms(folder: Path, *, patients: int = 60, slices: int = 4, size: int = 64, seed: int = 0) -> Path:
+    """Write the images and their `labels.csv`, whose path is returned. A patient's slices share an anatomy."""
+    random = np.random.RandomState(seed)
+    y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
+    rows = []
+    private_folder(folder / "images")
+    for patient in range(patients):
+        label = CLASSES[patient % len(CLASSES)]
+        width, height = random.uniform(0.7, 0.8), random.uniform(0.82, 0.92)
+        centre, radius = random.normal([0.22, -0.1], 0.07), random.uniform(0.2, 0.28)
+        texture = gaussian_filter(random.normal(size=(slices, size, size)), (0.7, size / 32, size / 32))
+        for level in range(slices):
+            offset = level / max(slices - 1, 1) - 0.5
+            head = np.hypot(x / width, y / height) * (1 + 0.2 * offset**2)
+            brain = (head < 0.86) * (0.38 + 0.07 * texture[level] / texture.std())
+            ventricles = np.hypot((np.abs(x) - 0.1) / 0.07, (y - 0.15) / 0.25) < 1
+            lesion = np.hypot(x - centre[0], y - centre[1]) / (radius * (1 - offset**2))
+            bright = {"clear": lesion < 0, "ring": np.abs(lesion - 0.85) < 0.25, "solid": lesion < 1}[label]
+            scan = brain * np.where(ventricles, 0.3, 1) + 0.3 * bright + 0.9 * (np.abs(head - 0.95) < 0.05)
+            scan = gaussian_filter(scan, 0.6) + random.normal(0, 0.03, scan.shape)
+            name = f"images/phantom{patient:03}_{level}.png"
+            content = io.BytesIO()
+            Image.fromarray(np.rint(scan.clip(0, 1) * 255).astype(np.uint8)).save(content, "PNG")
+            write(folder / name, content.getvalue())
+            rows.append({"image": name, "label": label, "patient": f"phantom{patient:03}"})
+    write_csv(folder / "labels.csv", pd.DataFrame(rows))
+    return folder / "labels.csv"

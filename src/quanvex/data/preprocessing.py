@@ -1,0 +1,58 @@
+"""From an image as a viewer shows it to what a model takes."""
+
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, ConfigDict
+
+LEVELS = 65535
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+class Preprocessing(BaseModel):
+    """Resize to a square, then stretch each image's range to [0, 1]."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    size: int
+    channels: Literal[1, 3] = 1
+    resample: Literal["area", "bicubic"] = "area"
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.size, self.size
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """(H, W) or (H, W, 3) to `shape`, as uint16 from 0 to `LEVELS`: the same whether cached or predicted on."""
+        if self.channels == 1 or image.ndim == 2:
+            planes = resize(grey(image), self.size, self.resample)[None]
+        else:
+            planes = np.stack([resize(image[..., channel], self.size, self.resample) for channel in range(3)])
+        planes = planes.clip(image.min(), image.max())  # bicubic overshoots
+        low, span = planes.min(), np.ptp(planes)
+        stretched = (planes - low) * (LEVELS / span if span > 1e-6 else 0)
+        return np.broadcast_to(np.rint(stretched).astype(np.uint16), self.shape)
+
+
+def grey(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else np.einsum("hwc,c->hw", image, _LUMA)
+
+
+def resize(plane: np.ndarray, size: int, resample: str = "area") -> np.ndarray:
+    """With `area`, each new pixel is the mean over the area that it covers, parts of old pixels included."""
+    if resample == "bicubic":
+        return np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BICUBIC))
+    return _area_rows(_area_rows(plane, size).T, size).T
+
+
+def _area_rows(plane: np.ndarray, size: int) -> np.ndarray:
+    rows = len(plane)
+    if rows % size == 0:
+        return plane.reshape(size, rows // size, -1).mean(1)
+    edges = np.arange(size + 1) * rows / size
+    whole = np.minimum(edges.astype(int), rows - 1)
+    spans = np.add.reduceat(plane[: whole[-1] + 1], whole)[:-1] * (np.diff(whole) > 0)[:, None]
+    parts = (edges - whole).astype(np.float32)[:, None] * plane[whole]
+    return (spans + parts[1:] - parts[:-1]) * np.float32(size / rows)

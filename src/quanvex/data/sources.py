@@ -1,0 +1,52 @@
+"""What DATA means: a public set's name, a table, a folder, or a file that holds a whole set."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+from scipy.io import loadmat
+
+from quanvex.data.entries import Entry, Listing
+from quanvex.data.folders import read_folders
+from quanvex.data.public import PUBLIC_SETS, fetch
+from quanvex.data.tables import read_table
+from quanvex.errors import QuanvexError, listing
+from quanvex.images import is_image
+from quanvex.progress import Reporter
+
+
+def read_source(data: str | Path, reporter: Reporter, *, labelled: bool = True) -> Listing:
+    path = Path(data).expanduser()
+    if not path.exists():
+        if str(data) not in PUBLIC_SETS:
+            raise QuanvexError(f"{data} does not exist, and is not a public set ({', '.join(PUBLIC_SETS)}).")
+        found = read_source(fetch(str(data), reporter), reporter)
+        found.notes.append(f"Data: {PUBLIC_SETS[str(data)].credit}")
+        return found
+    if not path.is_dir():
+        return Listing([Entry(path.name, path)]) if is_image(path) else read_table(path, labelled=labelled)
+    tables = sorted(file for file in path.iterdir() if re.fullmatch(r"labels\.(csv|tsv|xlsx)", file.name.lower()))
+    if len(tables) > 1:
+        raise QuanvexError(f"{path} holds {listing(table.name for table in tables)}. Give the path of the one to use.")
+    if tables:
+        return read_table(tables[0], labelled=labelled)
+    found = read_folders(path)
+    if (path / "cvind.mat").is_file():
+        found.entries = _with_figshare_folds(found.entries, path / "cvind.mat")
+    return found
+
+
+def _with_figshare_folds(entries: list[Entry], path: Path) -> list[Entry]:
+    """`cvind` holds the published fold of 1.mat, 2.mat and so on."""
+    try:
+        if h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                folds = np.ravel(file["cvind"])
+        else:
+            folds = np.ravel(loadmat(path)["cvind"])
+    except Exception as error:  # a damaged file can raise anything
+        raise QuanvexError(f"Cannot read the folds in {path}: {error}.") from error
+    by_name = {f"{number}.mat": str(int(fold)) for number, fold in enumerate(folds, start=1)}
+    return [replace(entry, fold=by_name.get(entry.path.name, "")) for entry in entries]

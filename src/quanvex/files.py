@@ -1,0 +1,92 @@
+"""Writing files so that a kill, a full disk or a spreadsheet can do no harm, and naming things by their content."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from quanvex.errors import QuanvexError, size_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PARTIAL = ".quanvex-partial"
+
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def digest(*values: Any) -> str:
+    """A name for JSON-like values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """A file, readable by its owner alone, that appears at `path` whole or not at all."""
+    temporary = None
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=PARTIAL, delete=False) as file:
+            temporary = Path(file.name)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise QuanvexError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if temporary:
+            temporary.unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes | str) -> None:
+    with atomic(path) as file:
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+    text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    write(path, table.assign(**text).to_csv(index=False, lineterminator="\n", float_format="%.7g"))
+
+
+def private_folder(path: Path) -> Path:
+    """Make the folder if need be, open to its owner alone."""
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise QuanvexError(f"Cannot make the folder {path}: {error.strerror}.") from error
+    return path
+
+
+def require_space(folder: Path, needed: int) -> None:
+    existing = next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise QuanvexError(f"This needs {size_text(needed)} of disk space in {folder}, and {size_text(free)} is free.")
+
+
+def require_replaceable(path: Path, opening: str) -> None:
+    """Refuse to write over a file unless it is empty or begins as the same output of an earlier call does."""
+    if path.is_dir():
+        raise QuanvexError(f"{path} is a folder. Give the name of a file.")
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(opening)) not in (b"", opening.encode()):
+                raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")

@@ -1,0 +1,1 @@
+"""Recipes, the layers that they are made of, and the saved model."""

@@ -1,0 +1,74 @@
+"""Build modules from blueprints. Only the layers listed here can be named, so a model file cannot run code."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from quanvex.circuits import Circuit
+from quanvex.errors import QuanvexError
+from quanvex.models.plan import Blueprint
+from quanvex.nn import QuantumLayer, Quanv2d
+
+
+class HeLinear(nn.Linear):
+    """A linear layer that starts He-uniform, with zero bias."""
+
+    def reset_parameters(self) -> None:
+        nn.init.kaiming_uniform_(self.weight)
+        nn.init.zeros_(self.bias)
+
+
+class Affine(nn.Module):
+    def __init__(self, scale: float, shift: float = 0.0) -> None:
+        super().__init__()
+        self.scale, self.shift = scale, shift
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.shift
+
+
+_TORCH = ["AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Conv2d", "Dropout", "Flatten", "LeakyReLU", "Linear"]
+_TORCH += ["MaxPool2d", "ReLU", "Sigmoid", "Tanh"]
+
+LAYERS: dict[str, Callable[..., nn.Module]] = {
+    **{name: getattr(nn, name) for name in _TORCH},
+    **{kind.__name__: kind for kind in [Affine, HeLinear]},
+    "QuantumLayer": lambda circuit, **rest: QuantumLayer(Circuit.from_dict(circuit), **rest),
+    "Quanv2d": lambda circuit, **rest: Quanv2d(Circuit.from_dict(circuit), **rest),
+}
+
+
+def build(blueprint: Blueprint) -> nn.Sequential:
+    """With random weights."""
+    return nn.Sequential(*map(_build_layer, blueprint))
+
+
+def pretrained(blueprint: Blueprint) -> nn.Sequential:
+    """With the published weights of each layer that has some."""
+    module = build(blueprint)
+    for layer in module:
+        if hasattr(layer, "load_pretrained"):
+            layer.load_pretrained()  # type: ignore[operator]
+    return module
+
+
+def _build_layer(described: dict[str, Any]) -> nn.Module:
+    arguments = dict(described)
+    name = arguments.pop("layer")
+    if name not in LAYERS:
+        raise QuanvexError(f"This model has a layer {name!r}, which needs a newer Quanvex.")
+    return LAYERS[name](**arguments)
+
+
+@torch.no_grad()
+def output_shape(blueprint: Blueprint, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Of one sample."""
+    with torch.random.fork_rng(devices=[]):
+        return tuple(build(blueprint).eval()(torch.zeros(1, *shape)).shape[1:])
+
+
+def output_width(blueprint: Blueprint, shape: tuple[int, ...]) -> int:
+    return math.prod(output_shape(blueprint, shape))

@@ -1,0 +1,48 @@
+"""A trained model as one module."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from quanvex.models.layers import build
+from quanvex.models.plan import Plan
+from quanvex.training.calibration import Calibration
+
+
+def joined(features: Sequence[Tensor]) -> Tensor:
+    return features[0] if len(features) == 1 else torch.cat([part.flatten(1) for part in features], 1)
+
+
+class Classifier(nn.Module):
+    """From the branches' joined features to probabilities: what one fold and seed train."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.fitted, self.head, self.calibration = build(plan.fitted), build(plan.head), Calibration()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.calibration(self.head(self.fitted(features)))
+
+
+class FoldNetwork(nn.Module):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.tuned = nn.ModuleList(build(branch.tuning.layers if branch.tuning else []) for branch in plan.branches)
+        self.classifier = Classifier(plan)
+
+    def forward(self, *features: Tensor) -> Tensor:
+        return self.classifier(joined([tuned(part) for tuned, part in zip(self.tuned, features, strict=True)]))
+
+
+class Network(nn.Module):
+    """From preprocessed images in [0, 1], one batch per branch, to the mean of the folds' probabilities."""
+
+    def __init__(self, plan: Plan, folds: int) -> None:
+        super().__init__()
+        self.frozen = nn.ModuleList(build(branch.frozen) for branch in plan.branches)
+        self.folds = nn.ModuleList(FoldNetwork(plan) for _ in range(folds))
+
+    def forward(self, *images: Tensor) -> Tensor:
+        features = [frozen(batch) for frozen, batch in zip(self.frozen, images, strict=True)]
+        return torch.stack([fold(*features) for fold in self.folds]).mean(0)

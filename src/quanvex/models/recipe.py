@@ -1,0 +1,102 @@
+"""What a recipe is: typed settings, and a function from them to the plans of a model and its controls."""
+
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
+
+from quanvex.circuits import READY, Circuit, load_circuit
+from quanvex.data.splits import PaperSplit
+from quanvex.errors import QuanvexError, unknown
+from quanvex.files import digest
+from quanvex.models.plan import Plan
+from quanvex.training.settings import Optimiser
+
+DEFAULT_VARIANT = "default"
+MAX_VARIANTS = 200
+
+
+def _as_circuit(value: Any) -> Circuit:
+    if isinstance(value, str | os.PathLike):
+        return load_circuit(value)
+    if not isinstance(value, Circuit):
+        raise QuanvexError(f"give a qx.Circuit, a ready circuit's name or a file, not a {type(value).__name__}")
+    return value
+
+
+CircuitSetting = Annotated[Circuit, PlainValidator(_as_circuit), PlainSerializer(lambda circuit: circuit.to_dict())]
+Epochs = Annotated[int, Field(ge=1, le=100_000, description="Passes over the training images")]
+BatchSize = Annotated[int, Field(ge=2, description="Samples per step")]
+LearningRate = Annotated[float, Field(gt=0, allow_inf_nan=False, description="Learning rate at the start")]
+OptimiserSetting = Annotated[Optimiser, Field(description="adam, or sgd with momentum 0.9")]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    def shown(self) -> dict[str, str]:
+        """Each value as a user would type it."""
+        return {name: _shown(value) for name, value in self}
+
+    @property
+    def variant(self) -> str:
+        """The settings that differ from the defaults."""
+        defaults = type(self)().shown()
+        changed = [f"{name}={text}" for name, text in self.shown().items() if text != defaults[name]]
+        return ",".join(changed) or DEFAULT_VARIANT
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Circuit):
+        return next((name for name, make in READY.items() if make() == value), f"custom-{digest(value.to_dict())[:6]}")
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a recipe may know of the data."""
+
+    classes: list[str]
+    samples: int
+    modalities: list[str]
+    paper: bool  # follow the paper's own choices
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    summary: str
+    settings: type[Settings]
+    # The quantum model under "", and each control under its name.
+    plans: Callable[[Any, Problem], dict[str, Plan]]
+    paper: PaperSplit | None = None
+    fuses: bool = False  # takes a case's modalities together
+
+    def grid(self, values: Mapping[str, Any]) -> list[Settings]:
+        """Check the settings. Those given as lists make a grid."""
+        axes = {}
+        for key, value in values.items():
+            name = key.strip().lower().replace("-", "_").replace("optimizer", "optimiser")
+            if name not in self.settings.model_fields:
+                raise unknown(f"{self.name} setting", key, self.settings.model_fields)
+            axes[name] = list(value) if isinstance(value, list | tuple) else [value]
+        points = list(itertools.islice(itertools.product(*axes.values()), MAX_VARIANTS + 1))
+        if not 1 <= len(points) <= MAX_VARIANTS:
+            raise QuanvexError(f"A grid has from 1 to {MAX_VARIANTS} combinations of settings.")
+        made = [self._checked(dict(zip(axes, point, strict=True))) for point in points]
+        return list({settings.variant: settings for settings in made}.values())
+
+    def _checked(self, values: dict[str, Any]) -> Settings:
+        # On a command line and in TOML, "none" is the only way to write None.
+        optional = {name for name, field in self.settings.model_fields.items() if "None" in str(field.annotation)}
+        values = {k: None if k in optional and isinstance(v, str) and v == "none" else v for k, v in values.items()}
+        try:
+            return self.settings.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            what = f"{first['loc'][0]}={first['input']}" if first["loc"] else "these settings"
+            reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+            raise QuanvexError(f"{self.name} cannot use {what}: {reason}.") from None

@@ -1,0 +1,89 @@
+"""The `model/` folder: `model.json`, and safetensors files that several models may share."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+
+from quanvex.errors import QuanvexError, listing, unknown
+from quanvex.files import write
+from quanvex.models.network import Network
+from quanvex.models.plan import Plan
+
+FORMAT = 1
+INDEX = "model.json"
+
+
+class SavedModel(BaseModel):
+    model: str
+    variant: str
+    classes: list[str]
+    window: tuple[float, float] | None
+    plan: Plan
+    folds: int
+    weights: dict[str, str]  # from a submodule's path in `Network` to its file's stem
+
+    def network(self, folder: Path) -> Network:
+        with torch.random.fork_rng(devices=[]):
+            network = Network(self.plan, self.folds)
+        for submodule, stem in self.weights.items():
+            load_weights(network.get_submodule(submodule), weights_path(folder, stem))
+        return network.eval()
+
+
+def weights_path(folder: Path, stem: str) -> Path:
+    return folder / f"{stem}.safetensors"
+
+
+def save_weights(module: torch.nn.Module, path: Path) -> None:
+    state = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
+    write(path, safetensors.torch.save(state))
+
+
+def load_weights(module: torch.nn.Module, path: Path) -> None:
+    try:
+        module.load_state_dict(safetensors.torch.load_file(path))
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        raise QuanvexError(f"{path} is missing or damaged. Delete it and run the training command again.") from error
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file of a run, if this release can read its format."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise QuanvexError(f"{path} is damaged, or was not written by Quanvex.") from error
+    if version > FORMAT:
+        raise QuanvexError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade Quanvex.")
+    return content
+
+
+def open_models(run: Path) -> tuple[Path, list[SavedModel]]:
+    """The model folder and its models, given the run or that folder itself."""
+    folder = run if (run / INDEX).is_file() else run / "model"
+    if not (folder / INDEX).is_file():
+        raise QuanvexError(f"{run} holds no trained model. Give a folder that `quanvex train` has finished.")
+    try:
+        return folder, [SavedModel.model_validate(model) for model in read_versioned(folder / INDEX)["models"]]
+    except (ValidationError, KeyError) as error:
+        raise QuanvexError(f"{folder / INDEX} is damaged, or needs a newer Quanvex.") from error
+
+
+def choose_model(models: list[SavedModel], name: str | None, variant: str | None) -> SavedModel:
+    """The one model that fits. Without a name, controls do not count."""
+    fitting = [saved for saved in models if (saved.model == name if name else ":" not in saved.model)]
+    if not fitting:
+        raise unknown("model", str(name), dict.fromkeys(saved.model for saved in models))
+    if variant is not None:
+        variants = dict.fromkeys(saved.variant for saved in fitting)
+        if variant not in variants:
+            raise unknown("variant", variant, variants)
+        fitting = [saved for saved in fitting if saved.variant == variant]
+    if len(fitting) > 1:
+        options = (f"--model {saved.model} --variant {saved.variant}" for saved in fitting)
+        raise QuanvexError(f"This run holds several models. Choose one: {listing(options, 20)}.")
+    return fitting[0]

@@ -1,0 +1,81 @@
+"""`cases.html`, for the researcher alone: images with their names and predictions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from quanvex.data.dataset import Dataset
+from quanvex.data.decoding import pixels
+from quanvex.data.preprocessing import LEVELS
+from quanvex.data.survey import frames_of
+from quanvex.models.network import Network
+from quanvex.models.saved import SavedModel
+from quanvex.nn import Quanv2d
+from quanvex.report.html import picture, render
+from quanvex.report.tables import titled
+from quanvex.study.results import Outcome, Results
+
+_SHOWN = 12
+_CHANNELS = 4
+
+
+def cases_page(results: Results, dataset: Dataset, models: list[SavedModel]) -> str:
+    sections = [
+        _section(outcome, saved, results, dataset)
+        for outcome, saved in zip(results.outcomes, models, strict=True)
+        if not outcome.control
+    ]
+    return render("cases.html", sections=sections, notes=results.manifest.notes)
+
+
+def _section(outcome: Outcome, saved: SavedModel, results: Results, dataset: Dataset) -> dict[str, Any]:
+    network = saved.network(results.folder.models)
+    predictions, held_out = outcome.predictions, results.held_out
+    predicted = predictions.predicted[0]
+    confidence = predictions.probabilities[0, np.arange(len(predicted)), predicted]
+
+    def card(row: int) -> dict[str, Any]:
+        sample = held_out.iloc[row]
+        index, fold = held_out.index[row], list(results.folds).index(sample["fold"])
+        views = [
+            pixels(frames_of(dataset.view(branch.modality).iloc[[index]]), dataset.window, branch.preprocessing)
+            / LEVELS
+            for branch in saved.plan.branches
+        ]
+        shown = [
+            (b.modality or "input", picture(v[0].transpose(1, 2, 0).squeeze()))
+            for b, v in zip(saved.plan.branches, views, strict=True)
+        ]
+        maps = _quantum_maps(network, fold, [torch.from_numpy(view).float() for view in views])
+        return {
+            "image": sample["image"],
+            "patient": sample["patient"],
+            "label": saved.classes[sample["label"]],
+            "predicted": saved.classes[predicted[row]],
+            "confidence": f"{confidence[row]:.1%}",
+            "pictures": shown + [("after the circuit", picture(channel, stretch=True)) for channel in maps],
+        }
+
+    shuffled = np.random.default_rng(0).permutation(len(predicted))
+    turn = held_out.iloc[shuffled].groupby("label").cumcount().to_numpy()  # so that the classes take turns
+    wrong = np.flatnonzero(predicted != predictions.labels)
+    return {
+        "title": titled(saved.model, saved.variant),
+        "seed": outcome.experiment.seeds[0],
+        "samples": [card(row) for row in shuffled[np.argsort(turn, kind="stable")][:_SHOWN]],
+        "mistakes": [card(row) for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_SHOWN]],
+    }
+
+
+@torch.no_grad()
+def _quantum_maps(network: Network, fold: int, images: list[torch.Tensor]) -> np.ndarray:
+    """The first channels of the first quanvolution in the model that held this sample out."""
+    maps: list[torch.Tensor] = []
+    layers = [layer for layer in network.modules() if isinstance(layer, Quanv2d)]
+    hooks = [layer.register_forward_hook(lambda _, __, output: maps.append(output)) for layer in layers]
+    if hooks:
+        network.folds[fold](*(frozen(batch) for frozen, batch in zip(network.frozen, images, strict=True)))
+    for hook in hooks:
+        hook.remove()
+    return maps[0][0, :_CHANNELS].numpy() if maps else np.empty(0)

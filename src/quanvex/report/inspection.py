@@ -1,0 +1,73 @@
+"""`inspect.html`, for the researcher alone: what the data holds, and what is wrong with it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quanvex.data.audit import Audit
+from quanvex.data.decoding import pixels
+from quanvex.data.preprocessing import LEVELS, Preprocessing
+from quanvex.data.survey import frames_of
+from quanvex.report.html import picture, render
+
+_SHEET = 96
+_SETS = 8
+_PER_SET = 6
+_VIEW = Preprocessing(size=128, channels=3)
+_COPIES = {
+    "label": "Copies with different labels",
+    "part": "Copies across splits or folds",
+    "patient": "Copies across patients",
+    "image": "All copies and near-identical slices",
+}
+
+
+def inspection_page(audit: Audit) -> str:
+    images = audit.images
+
+    def cards(rows: pd.DataFrame) -> list[dict[str, Any]]:
+        views = pixels(frames_of(rows), audit.readable.window, _VIEW) / LEVELS if len(rows) else []
+        facts = rows[["image", "label", "patient", "part"]].to_dict("records")
+        return [fact | {"picture": picture(view.transpose(1, 2, 0))} for fact, view in zip(facts, views, strict=True)]
+
+    def examples(column: str) -> tuple[int, list[list[dict[str, Any]]]]:
+        copies = audit.copies_across(column)
+        sets = [images[images["copy"] == copy] for copy in copies[:_SETS]]
+        return len(copies), [cards(rows.iloc[_in_turn(rows, [column])[:_PER_SET]]) for rows in sets]
+
+    # Every class, format and file gets its turn before any gets a second.
+    shuffled = images.sample(frac=1, random_state=0)
+    shuffled = shuffled.iloc[_in_turn(shuffled, ["file"])]
+    sheet = (
+        shuffled.iloc[_in_turn(shuffled, ["label", "format"])[:_SHEET]].sort_index().sort_values("label", kind="stable")
+    )
+    formats = images.value_counts(["format", "width", "height"]).head(12)
+    return render(
+        "inspect.html",
+        audit=audit,
+        counts=audit.counts(),
+        formats=pd.DataFrame(
+            {"Format": f, "Size": f"{w} x {h}", "Images": f"{n:,}"} for (f, w, h), n in formats.items()
+        ),
+        patients=_largest_patients(images),
+        sheet=cards(sheet),
+        copies={title: examples(column) for column, title in _COPIES.items()},
+        unreadable=audit.unreadable[["image", "status"]].set_axis(["Image", "Reason"], axis=1),
+    )
+
+
+def _in_turn(rows: pd.DataFrame, kinds: list[str]) -> np.ndarray:
+    return np.argsort(rows.groupby(kinds).cumcount().to_numpy(), kind="stable")
+
+
+def _largest_patients(images: pd.DataFrame) -> pd.DataFrame:
+    known = images[images["patient"] != ""]
+    return pd.DataFrame(
+        {
+            "Patient": patient,
+            "Images": f"{count:,}",
+            "Classes": ", ".join(known["label"][known["patient"] == patient].unique()),
+        }
+        for patient, count in known["patient"].value_counts().head(10).items()
+    )

@@ -1,0 +1,94 @@
+"""A run's summary as tables of text."""
+
+from typing import Any
+
+import pandas as pd
+
+from quanvex.models.recipe import DEFAULT_VARIANT
+
+Summary = dict[str, Any]
+
+METRICS = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "mcc": "MCC",
+    "auc": "AUC",
+    "brier": "Brier",
+}
+PER_CLASS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "precision": "Precision", "f1": "F1"}
+
+_DECIMALS = {"mcc", "auc", "brier"}
+
+
+def titled(model: str, variant: str) -> str:
+    return model if variant == DEFAULT_VARIANT else f"{model} ({variant.replace(',', ', ')})"
+
+
+def estimate_text(estimate: dict[str, float | None], metric: str = "accuracy") -> str:
+    value, low, high = estimate["value"], estimate["low"], estimate["high"]
+    if value is None:
+        return "undefined"
+    scale, digits, unit = (1, 3, "") if metric in _DECIMALS else (100, 1, "%")
+    interval = (
+        "no interval" if low is None or high is None else f"{low * scale:.{digits}f} to {high * scale:.{digits}f}"
+    )
+    return f"{value * scale:.{digits}f}{unit} ({interval})"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+def p_text(p: float | None) -> str:
+    return "undefined" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def scores(models: list[Summary], level: str = "metrics") -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Model": titled(model["model"], model["variant"])}
+        | {title: estimate_text(model[level][name], name) for name, title in METRICS.items()}
+        for model in models
+    )
+
+
+def per_class(model: Summary, classes: list[str], level: str = "metrics") -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Class": label} | {title: estimate_text(model[level][name][at]) for name, title in PER_CLASS.items()}
+        for at, label in enumerate(classes)
+    )
+
+
+def comparisons(rows: list[Summary]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Against": row["control"],
+            "Verdict": row["verdict"],
+            "Difference, points": f"{points(row['difference'])} ({points(row['low'])} to {points(row['high'])})",
+            "p (Holm)": p_text(row["p_holm"]),
+            "Could have shown": f"{100 * row['detectable']:.1f} points",
+        }
+        for row in rows
+    )
+
+
+def folds(sizes: dict[str, dict[str, int]]) -> pd.DataFrame:
+    titles = {"train": "Training", "val": "Validation", "test": "Test"}
+    return pd.DataFrame({"Fold": name} | {titles[p]: f"{n:,}" for p, n in fold.items()} for name, fold in sizes.items())
+
+
+def overview(summary: Summary) -> pd.DataFrame:
+    """What the command line prints."""
+    verdicts = {(f"{row['model']}:{row['control']}", row["variant"]): row for row in summary["comparisons"]}
+    rows = []
+    for model in summary["models"]:
+        metrics, row = model["metrics"], verdicts.get((model["model"], model["variant"]))
+        rows.append(
+            {
+                "Model": model["model"] if row else titled(model["model"], model["variant"]),
+                "Accuracy": f"{metrics['accuracy']['value']:.1%}",
+                "AUC": estimate_text(metrics["auc"], "auc").partition(" ")[0],
+                "Balanced accuracy (95%)": estimate_text(metrics["balanced_accuracy"]),
+                "Quantum model is": f"{row['verdict']} ({points(row['difference'])})" if row else "",
+            }
+        )
+    return pd.DataFrame(rows)

@@ -1,0 +1,52 @@
+"""The answers on the report's first screen, in words."""
+
+from quanvex.report.tables import Summary, points
+from quanvex.stats.comparison import BETTER, WORSE
+from quanvex.study.folder import Experiment
+
+CONTROLS = {
+    "classical": "the circuit replaced by a classical layer of like size",
+    "separable": "the circuit without its entangling gates, still reading every input",
+    "linear": "logistic regression on what the circuit is fed",
+}
+
+
+def rows_of(experiment: Experiment, rows: list[Summary]) -> list[Summary]:
+    """The experiment's part of the summary's models or comparisons."""
+    name = experiment.model, experiment.variant
+    return [row for row in rows if (row["model"].partition(":")[0], row["variant"]) == name]
+
+
+def verdict(experiment: Experiment, summary: Summary) -> tuple[str, str]:
+    """Did the quantum part help? A short answer, and the reason. It is yes only if every classical control lost."""
+    rows = [
+        row
+        for row in rows_of(experiment, summary["comparisons"])
+        if not experiment.members[f"{experiment.model}:{row['control']}"].plan.circuits
+    ]
+    closest = min(rows, key=lambda row: (row["verdict"] != WORSE, row["verdict"] == BETTER, row["difference"]))
+    gap = (
+        f"Against the {closest['control']} control, its balanced accuracy differs by {points(closest['difference'])} "
+        f"points (95% interval {points(closest['low'])} to {points(closest['high'])})."
+    )
+    if closest["verdict"] == WORSE:
+        return "No, it did worse.", gap
+    if closest["verdict"] == BETTER:
+        return (
+            "On this data, it beat every classical control.",
+            f"{gap} That is not a quantum advantage: it ran on a classical computer.",
+        )
+    reach = f"This data could have shown a difference of about {100 * closest['detectable']:.1f} points."
+    return "No detectable difference.", f"{gap} {reach}"
+
+
+def cautions(experiments: list[Experiment], summary: Summary) -> list[str]:
+    found = list(summary["notes"])
+    if summary["protocol"] != "paper":
+        kept = "patient and no copy of an image" if summary["data"]["patients"] else "copy of an image"
+        found.append(f"No {kept} that could be identified lies on both sides of a split, validation included.")
+    if any(len(experiment.seeds) == 1 for experiment in experiments):
+        found.append("With a single seed, the intervals leave out the luck of training.")
+    if len(experiments) > 1:
+        found.append("Several models or settings were scored on these test images: the best of them is flattered.")
+    return [*found, "All circuits were simulated, without noise. This is research software, not a medical device."]

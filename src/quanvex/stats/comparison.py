@@ -1,0 +1,73 @@
+"""Is one model better than another, beyond what other patients and other seeds would change?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from quanvex.stats.resampling import RESAMPLES, Predictions, draws
+
+ALPHA = 0.05
+POWER = 0.8
+
+BETTER, WORSE, UNDECIDED = "better", "worse", "no detectable difference"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Differences in balanced accuracy, the model's less the control's."""
+
+    difference: float
+    low: float
+    high: float
+    p: float
+    p_holm: float
+    detectable: float  # the smallest true difference that this data would show four times in five
+    verdict: str
+
+
+def compare(model: Predictions, controls: Sequence[Predictions], resamples: int = RESAMPLES) -> list[Comparison]:
+    """Paired comparisons on the same samples, corrected for their number by Holm's method."""
+    if not controls:
+        return []
+    ours = _balanced_accuracies(model, resamples)
+    spreads = [_spread(ours, _balanced_accuracies(control, resamples), model) for control in controls]
+    raw = [2 * stats.t.sf(abs(difference) / error, freedom) for difference, error, freedom in spreads]
+    comparisons = []
+    for (difference, error, freedom), p, p_holm in zip(spreads, raw, holm(raw), strict=True):
+        margin = stats.t.ppf(1 - ALPHA / 2, freedom) * error
+        detectable = stats.t.ppf([1 - ALPHA / 2 / len(controls), POWER], freedom).sum() * error
+        verdict = UNDECIDED if p_holm >= ALPHA else BETTER if difference > 0 else WORSE
+        low, high = np.clip([difference - margin, difference + margin], -1, 1).tolist()
+        comparisons.append(Comparison(difference, low, high, float(p), p_holm, min(float(detectable), 1), verdict))
+    return comparisons
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+def _balanced_accuracies(predictions: Predictions, resamples: int) -> np.ndarray:
+    """(1 + resamples, seeds). Every model of a run meets the same resamples, which pairs them."""
+    return np.concatenate(
+        [predictions.metrics(counts)["balanced_accuracy"] for counts in draws(predictions, resamples)]
+    )
+
+
+def _spread(ours: np.ndarray, theirs: np.ndarray, predictions: Predictions) -> tuple[float, float, float]:
+    """The difference, its standard error over groups and seeds, and Satterthwaite's degrees of freedom."""
+    differences = ours.mean(1) - theirs.mean(1)
+    sizes = predictions.groups_per_class
+    sizes = sizes[sizes > 0]
+    groups = max(len(sizes) ** 2 / np.sum(1 / sizes), 2)
+    # Models that agree on every sample show no spread. They could still differ on one group that was not drawn.
+    parts = [(max(np.nanvar(differences[1:]) * groups / (groups - 1), 1 / groups**2), groups - 1)]
+    # What resampling the seeds without end would give, with Bessel's correction for how few they are.
+    parts += [(seeds.var(ddof=1) / len(seeds), len(seeds) - 1) for seeds in (ours[0], theirs[0]) if len(seeds) > 1]
+    variance = sum(part for part, _ in parts)
+    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+    return float(differences[0]), float(np.sqrt(variance)), float(freedom)

@@ -1,0 +1,114 @@
+"""The run folder: whose it is, who may write to it, and which models have finished in it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from quanvex.errors import QuanvexError, listing
+from quanvex.files import PARTIAL, private_folder, write_json
+from quanvex.models.plan import Plan
+from quanvex.models.saved import FORMAT, read_versioned
+
+_LOCK = ".quanvex-lock"
+_LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class Member(BaseModel):
+    """The quantum model or one control."""
+
+    plan: Plan
+    results: dict[int, list[str]] = {}  # for each finished seed, the key of each fold's task
+    weights: dict[str, str] = {}  # of the first seed; see `SavedModel`
+
+
+class Experiment(BaseModel):
+    """One recipe at one point of its settings, with its controls."""
+
+    model: str
+    variant: str
+    settings: dict[str, Any]
+    shown: dict[str, str]
+    members: dict[str, Member]  # by the name in the `model` column
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(self.members[self.model].results)
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    data: str  # this fingerprint and the next are the run's identity
+    splits: str
+    protocol: str
+    method: str
+    classes: list[str]
+    window: tuple[float, float] | None
+    notes: list[str]
+    audit: list[str]
+    experiments: list[Experiment] = []
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.tasks, self.models = path, path / "tasks", path / "model"
+        self.samples, self._manifest = self.tasks / "samples.json", path / "run.json"
+
+    def result(self, key: str) -> Path:
+        return self.tasks / f"{key}.safetensors"
+
+    def read(self) -> Manifest:
+        if not self._manifest.is_file():
+            raise QuanvexError(f"{self.path} is not a run. Give a folder that `quanvex train` has written.")
+        try:
+            return Manifest.model_validate(read_versioned(self._manifest))
+        except ValidationError as error:
+            raise QuanvexError(f"{self._manifest} is damaged, or was not written by Quanvex.") from error
+
+    def write(self, manifest: Manifest) -> None:
+        write_json(self._manifest, manifest.model_dump(mode="json"))
+
+    def require_usable(self) -> None:
+        """Refuse a path that holds anything but a run."""
+        if self._manifest.is_file():
+            self.read()
+        elif self.path.is_dir():
+            others = sorted(p.name for p in self.path.iterdir() if p.name not in _LITTER and p.suffix != PARTIAL)
+            if others:
+                raise QuanvexError(f"{self.path} holds other files ({listing(others, 3)}). Choose a new folder.")
+        elif self.path.exists():
+            raise QuanvexError(f"{self.path} is a file. Choose a new folder.")
+
+    def continued(self, new: Manifest) -> Manifest:
+        """The stored manifest if it is of the same data and splits, or `new` if there is none."""
+        self.require_usable()
+        if not self._manifest.is_file():
+            return new
+        old = self.read()
+        if old.data != new.data:
+            raise QuanvexError(f"{self.path} holds a run on other images, labels or patients. Choose a new folder.")
+        if (old.splits, old.protocol) != (new.splits, new.protocol):
+            raise QuanvexError(f"{self.path} holds a run with other splits ({old.method}). Choose a new folder.")
+        return old
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when a process dies."""
+        lock = FileLock(private_folder(self.path) / _LOCK, timeout=0, mode=0o600)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise QuanvexError(
+                f"Another command is writing to {self.path}. Wait for it, or choose a new folder."
+            ) from None
+        try:
+            self.path.chmod(0o700)
+            for folder in (self.path, self.tasks, self.models):
+                for leftover in folder.glob(f"*{PARTIAL}"):
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,99 @@
+"""Which tasks an experiment needs, in which order, and the record that they leave in the manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from quanvex.files import digest
+from quanvex.models.layers import pretrained
+from quanvex.models.plan import Branch
+from quanvex.models.saved import save_weights, weights_path
+from quanvex.progress import Reporter
+from quanvex.study.folder import Experiment, Manifest, Member
+from quanvex.study.tasks import FeatureTask, HeadTask, TuningTask
+from quanvex.study.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The tasks that are not done. Each list needs only those before it."""
+
+    pixels: list[FeatureTask]
+    features: list[FeatureTask]
+    tunings: list[TuningTask]
+    heads: list[HeadTask]
+
+    def run(self, space: Workspace, reporter: Reporter) -> None:
+        stages: dict[str, Sequence[FeatureTask | TuningTask | HeadTask]] = {
+            "Decoding images": self.pixels,
+            "Computing features": self.features,
+            "Training front ends": self.tunings,
+            "Training models": self.heads,
+        }
+        for description, tasks in stages.items():
+            for task in reporter.track(tasks, description, len(tasks)):
+                task.run(space)
+
+
+def joining(manifest: Manifest, new: Experiment) -> Experiment:
+    """The run's own record of this experiment if it has one, else `new` under a name that is free."""
+    plans = {name: member.plan.model_dump(mode="json") for name, member in new.members.items()}
+    same_model = [old for old in manifest.experiments if old.model == new.model]
+    for old in same_model:
+        if old.shown == new.shown and plans == {n: m.plan.model_dump(mode="json") for n, m in old.members.items()}:
+            return old
+    if any(old.variant == new.variant for old in same_model):  # the recipe, or a file that it reads, has changed
+        return new.model_copy(update={"variant": f"{new.variant}~{digest(plans)[:4]}"})
+    return new
+
+
+def pending(space: Workspace, experiments: Sequence[Experiment], seeds: Sequence[int]) -> Pending:
+    heads: dict[str, HeadTask] = {}
+    for experiment in experiments:
+        for member in experiment.members.values():
+            by_seed = _head_tasks(space, experiment, member, seeds).values()
+            # Seeds of one fold in a row, so that they share its fitted inputs.
+            for task in (task for fold in zip(*by_seed, strict=True) for task in fold):
+                if not task.done(space) and (task.saved or task.key not in heads):
+                    heads[task.key] = task
+    wanted = {tuning.key: tuning for head in heads.values() for tuning in head.tunings.values()}
+    tunings = [tuning for tuning in wanted.values() if not tuning.done(space)]
+    branches = [branch for head in heads.values() for branch in head.plan.branches if not branch.tuning]
+    branches = list({branch.model_dump_json(): branch for branch in [*branches, *(t.branch for t in tunings)]}.values())
+    shards = {
+        path: FeatureTask(branch, shard, path)
+        for branch in branches
+        for shard, path in enumerate(space.feature_paths(branch))
+    }
+    missing = [task for task in shards.values() if not task.done(space)]
+    pixels, features = ([t for t in missing if bool(t.branch.frozen) == frozen] for frozen in (False, True))
+    return Pending(pixels, features, tunings, list(heads.values()))
+
+
+def record(space: Workspace, manifest: Manifest, experiment: Experiment, seeds: Sequence[int]) -> None:
+    """Enter an experiment whose tasks are all done."""
+    for member in experiment.members.values():
+        tasks = _head_tasks(space, experiment, member, seeds)
+        member.results = {seed: [task.key for task in folds] for seed, folds in tasks.items()}
+        member.weights = {
+            f"frozen.{at}": _save_frozen(space, b) for at, b in enumerate(member.plan.branches) if b.frozen
+        }
+        for task in next(iter(tasks.values())):
+            member.weights[f"folds.{task.fold}.classifier"] = task.key
+            member.weights |= {f"folds.{task.fold}.tuned.{at}": tuning.key for at, tuning in task.tunings.items()}
+    if not any(old is experiment for old in manifest.experiments):
+        manifest.experiments.append(experiment)
+
+
+def _head_tasks(
+    space: Workspace, experiment: Experiment, member: Member, seeds: Sequence[int]
+) -> dict[int, list[HeadTask]]:
+    every = list(dict.fromkeys([*experiment.seeds, *seeds]))
+    folds = list(enumerate(space.fold_keys))
+    return {seed: [HeadTask(member.plan, fold, key, seed, seed == every[0]) for fold, key in folds] for seed in every}
+
+
+def _save_frozen(space: Workspace, branch: Branch) -> str:
+    path = weights_path(space.folder.models, digest(branch.frozen))
+    if not path.exists():
+        save_weights(pretrained(branch.frozen), path)
+    return path.stem

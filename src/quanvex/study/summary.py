@@ -1,0 +1,89 @@
+"""The content of `results.json`: metrics and comparisons, computed from the stored predictions."""
+
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quanvex.models.saved import FORMAT
+from quanvex.stats.comparison import compare
+from quanvex.stats.metrics import confusion
+from quanvex.stats.resampling import Predictions, estimates
+from quanvex.study.results import Outcome, Results
+
+_LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
+
+
+def summarise(results: Results) -> dict[str, Any]:
+    manifest, samples = results.manifest, results.samples
+    comparisons = []
+    for experiment in manifest.experiments:
+        model, *controls = (outcome for outcome in results.outcomes if outcome.experiment is experiment)
+        found = compare(model.predictions, [control.predictions for control in controls])
+        names = {"model": model.model, "variant": experiment.variant}
+        comparisons += [names | {"control": c.control} | asdict(f) for c, f in zip(controls, found, strict=True)]
+    return {
+        "format": FORMAT,
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        "simulated": True,
+        "protocol": manifest.protocol,
+        "notes": manifest.notes,
+        "data": {
+            "fingerprint": manifest.data,
+            "samples": len(samples),
+            "patients": samples["patient"][samples["patient"] != ""].nunique(),
+            "groups": samples["group"].nunique(),
+            "classes": dict(zip(manifest.classes, np.bincount(samples["label"]).tolist(), strict=True)),
+            "window": manifest.window,
+            "audit": manifest.audit,
+        },
+        "splits": {
+            "fingerprint": manifest.splits,
+            "method": manifest.method,
+            "folds": {name: {part: len(rows) for part, rows in fold.items()} for name, fold in results.folds.items()},
+        },
+        "models": [_model(outcome, results.held_out) for outcome in results.outcomes],
+        "comparisons": comparisons,
+    }
+
+
+def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
+    predictions, experiment = outcome.predictions, outcome.experiment
+    tasks = [facts for folds in outcome.facts for facts in folds]
+    per_seed = predictions.metrics(np.ones((1, predictions.n_groups)))
+    matrix = confusion(predictions.labels, predictions.predicted, predictions.probabilities.shape[2])
+    known = (held_out["patient"] != "").all()
+    return {
+        "model": outcome.model,
+        "variant": experiment.variant,
+        "settings": experiment.settings,
+        "seeds": experiment.seeds,
+        "weights": {
+            "front": sum(front["weights"] for front in outcome.fronts[0]),
+            "head": tasks[0]["weights"],
+            "circuit": tasks[0]["circuit_weights"],
+        },
+        "seconds": {
+            "front": sum(front["seconds"] for fronts in outcome.fronts for front in fronts),
+            "head": sum(facts["seconds"] for facts in tasks),
+            "per_epoch": float(np.mean([epoch["seconds"] for facts in tasks for epoch in facts["epochs"]])),
+        },
+        "metrics": estimates(predictions),
+        "patient_metrics": estimates(_by_patient(predictions, held_out["patient"])) if known else None,
+        "per_seed": {name: per_seed[name][0].tolist() for name in ("accuracy", "balanced_accuracy")},
+        "confusion": (matrix / len(experiment.seeds)).tolist(),
+    }
+
+
+def _by_patient(predictions: Predictions, patients: pd.Series) -> Predictions:
+    """One sample for each patient and label, with the mean of its images' probabilities."""
+    seeds, _, classes = predictions.probabilities.shape
+    keys = pd.factorize(patients)[0] * classes + predictions.labels
+    _, first, units, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(first), seeds, classes))
+    np.add.at(sums, units, predictions.probabilities.swapaxes(0, 1))
+    means = (sums / sizes[:, None, None]).swapaxes(0, 1)
+    return Predictions(predictions.labels[first], pd.factorize(predictions.groups[first])[0], means, means.argmax(2))

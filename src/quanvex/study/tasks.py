@@ -1,0 +1,197 @@
+"""The three stages of a study. A task is named by all that affects it, and its result appears whole or not at all."""
+
+import functools
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from torch import Tensor, nn
+
+from quanvex.data.cache import cache_folder, is_cached, shards, store
+from quanvex.data.decoding import pixels
+from quanvex.data.survey import frames_of
+from quanvex.files import digest, write
+from quanvex.models.layers import build, pretrained
+from quanvex.models.network import Classifier, joined
+from quanvex.models.plan import Branch, Plan, Tuning
+from quanvex.models.saved import load_weights, save_weights, weights_path
+from quanvex.nn.base import CircuitLayer
+from quanvex.study.workspace import Workspace, as_tensor, file_digest
+from quanvex.training.devices import fast_bfloat16
+from quanvex.training.loop import Inputs, fit, infer
+
+_FROZEN_BATCH = 16
+_MOST_ROWS_TO_FIT = 20_000
+
+
+@contextmanager
+def seeded(device: torch.device, *names: Any) -> Iterator[None]:
+    """Random numbers that depend on `names` alone, and leave the caller's as they were."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.manual_seed(int(digest(*names)[:15], 16))
+        yield
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureTask:
+    """One shard of images through a branch's preprocessing and frozen layers, into the cache."""
+
+    branch: Branch
+    shard: int
+    path: Path
+
+    def done(self, space: Workspace) -> bool:
+        return is_cached(self.path)
+
+    def run(self, space: Workspace) -> None:
+        branch, dataset = self.branch, space.dataset
+        cached = space.pixel_paths(branch)[self.shard]
+        frames = frames_of(dataset.view(branch.modality)[shards(len(dataset))[self.shard]])
+        rows = np.load(cached) if is_cached(cached) else pixels(frames, dataset.window, branch.preprocessing)
+        if branch.frozen:
+            frozen = space.hold("frozen", branch.frozen, lambda: runnable(pretrained(branch.frozen), branch, space))
+            parts = [rows[start : start + _FROZEN_BATCH] for start in range(0, len(rows), _FROZEN_BATCH)]
+            rows = np.concatenate([apply_frozen(frozen, part, branch, space.device) for part in parts])
+        store(self.path, rows)
+
+
+def runnable(frozen: nn.Module, branch: Branch, space: Workspace) -> nn.Module:
+    return frozen.to(space.device, _frozen_type(branch, space.device)).eval()
+
+
+@torch.no_grad()
+def apply_frozen(frozen: nn.Module, rows: np.ndarray, branch: Branch, device: torch.device) -> np.ndarray:
+    features = frozen(as_tensor(rows).to(device, _frozen_type(branch, device))).float()
+    return (features.round().to(torch.int8) if branch.storage == "int8" else features).cpu().numpy()
+
+
+def _frozen_type(branch: Branch, device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if branch.mixed_precision and fast_bfloat16(device) else torch.float32
+
+
+@dataclass(frozen=True, eq=False)
+class TuningTask:
+    """Train a branch's tuned layers on one fold, and cache what they make of every sample."""
+
+    branch: Branch
+    fold: int
+    fold_key: str
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self.fold_key, self.branch.model_dump(exclude_defaults=True))
+
+    @property
+    def tuning(self) -> Tuning:
+        assert self.branch.tuning is not None
+        return self.branch.tuning
+
+    def weights(self, space: Workspace) -> Path:
+        return weights_path(space.folder.models, self.key)
+
+    def features(self, space: Workspace) -> Path:
+        # By the weights themselves: another run may have trained the same task on another machine.
+        return cache_folder("features") / f"{digest(self.key, file_digest(self.weights(space)))}.npy"
+
+    def done(self, space: Workspace) -> bool:
+        return self.weights(space).exists() and is_cached(self.features(space))
+
+    def run(self, space: Workspace) -> None:
+        tuning, fold, start = self.tuning, space.splits.folds[self.fold], time.perf_counter()
+        inputs = space.features(self.branch)
+        with seeded(space.device, "tuning", self.fold):
+            if self.weights(space).exists():
+                layers = build(tuning.layers)
+                load_weights(layers, self.weights(space))
+            else:
+                layers = pretrained(tuning.layers)
+                model = nn.Sequential(layers, build(tuning.head))
+                history = fit(model, inputs, space.dataset.labels, fold.train, fold.val, tuning.training, space.device)
+                _save_result(space, self.key, {}, asdict(history) | _costs(layers, start))
+                save_weights(layers, self.weights(space))
+            everything = np.arange(len(space.dataset))
+            store(self.features(space), infer(layers, inputs, everything, space.device, tuning.training).numpy())
+
+
+@dataclass(frozen=True, eq=False)
+class HeadTask:
+    """Fit, train and calibrate one model on one fold with one seed, then predict the fold's test samples."""
+
+    plan: Plan
+    fold: int
+    fold_key: str
+    seed: int
+    saved: bool  # whether its weights go into `model/`
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self.fold_key, self.plan.model_dump(exclude_defaults=True), self.seed)
+
+    @property
+    def tunings(self) -> dict[int, TuningTask]:
+        branches = enumerate(self.plan.branches)
+        return {at: TuningTask(branch, self.fold, self.fold_key) for at, branch in branches if branch.tuning}
+
+    def done(self, space: Workspace) -> bool:
+        weights = [self.key, *(task.key for task in self.tunings.values())] if self.saved else []
+        files = [space.folder.result(self.key), *(weights_path(space.folder.models, key) for key in weights)]
+        return all(file.exists() for file in files)
+
+    def run(self, space: Workspace) -> None:
+        plan, fold, start = self.plan, space.splits.folds[self.fold], time.perf_counter()
+        labels, device = space.dataset.labels, space.device
+        stage = self.fold_key, plan.model_dump(include={"branches", "fitted"})
+        fitted, inputs = space.hold("fitted", stage, lambda: self._fitted_inputs(space))
+        with seeded(device, self.seed, self.fold):
+            classifier = Classifier(plan)
+            classifier.fitted = fitted
+            history = fit(classifier.head, inputs, labels, fold.train, fold.val, plan.training, device)
+            val, test = (infer(classifier.head, inputs, rows, device, plan.training) for rows in (fold.val, fold.test))
+        classifier.calibration.fit(val, torch.as_tensor(labels[fold.val]))
+        if self.saved:
+            save_weights(classifier, weights_path(space.folder.models, self.key))
+        facts = asdict(history) | _costs(classifier.head, start) | {"tunings": [t.key for t in self.tunings.values()]}
+        _save_result(space, self.key, {"probabilities": classifier.calibration(test).numpy()}, facts)
+
+    @torch.no_grad()
+    def _fitted_inputs(self, space: Workspace) -> tuple[nn.Sequential, Inputs]:
+        tuned = {at: torch.from_numpy(np.load(task.features(space))) for at, task in self.tunings.items()}
+        sources = [
+            tuned[at].__getitem__ if at in tuned else space.features(branch, at)
+            for at, branch in enumerate(self.plan.branches)
+        ]
+
+        def inputs(rows: np.ndarray) -> Tensor:
+            return joined([source(rows) for source in sources])
+
+        fitted = build(self.plan.fitted)
+        if not self.plan.fitted:
+            return fitted, inputs
+        train = space.splits.folds[self.fold].train
+        sample = inputs(train[:: 1 + len(train) // _MOST_ROWS_TO_FIT])
+        for layer in fitted:
+            if hasattr(layer, "fit"):
+                layer.fit(sample)  # type: ignore[operator]
+            sample = layer(sample)
+        count = len(space.dataset)
+        return fitted, torch.cat([fitted(inputs(np.arange(count)[rows])) for rows in shards(count)]).__getitem__
+
+
+def _costs(trained: nn.Module, start: float) -> dict[str, float]:
+    circuits = [layer for layer in trained.modules() if isinstance(layer, CircuitLayer)]
+    return {
+        "weights": sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad),
+        "circuit_weights": sum(parameter.numel() for layer in circuits for parameter in layer.parameters()),
+        "seconds": time.perf_counter() - start,
+    }
+
+
+def _save_result(space: Workspace, key: str, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
+    write(space.folder.result(key), safetensors.numpy.save(arrays, {"facts": json.dumps(facts)}))

@@ -1,0 +1,1 @@
+"""The one training loop, its optimisers, and what is fitted on validation data after it."""

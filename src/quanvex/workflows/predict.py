@@ -1,0 +1,123 @@
+"""A saved model on new images."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from quanvex.data.cache import shards
+from quanvex.data.cases import lacking, pair
+from quanvex.data.decoding import decode_in_parallel
+from quanvex.data.entries import Entry, natural_order
+from quanvex.data.folders import image_files
+from quanvex.data.patients import assign_patients
+from quanvex.data.sources import read_source
+from quanvex.data.survey import OK, frames_of, list_images
+from quanvex.data.tables import read_table
+from quanvex.errors import QuanvexError, listing
+from quanvex.images import ImageError, is_image, split_frame
+from quanvex.models.saved import SavedModel, choose_model, open_models
+from quanvex.progress import QUIET, Reporter
+from quanvex.study.workspace import as_tensor
+from quanvex.training.devices import check_device
+
+Source = str | os.PathLike[str]
+
+_BATCH = 16
+_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
+
+
+def load(run: Source, *, model: str | None = None, variant: str | None = None, device: str = "cpu") -> "Model":
+    """Open a run, or a copy of its `model` folder. `model` may name a control, such as `hqcnn:classical`."""
+    folder, models = open_models(Path(run).expanduser())
+    return Model(choose_model(models, model, variant), folder, check_device(device))
+
+
+class Model:
+    """The mean of a run's fold models. `network` is that as one `nn.Module`, from preprocessed images on."""
+
+    def __init__(self, saved: SavedModel, folder: Path, device: torch.device) -> None:
+        self.saved, self.folder, self.classes, self._device = saved, folder, saved.classes, device
+        self.network = saved.network(folder).to(device)
+        self.modalities = [branch.modality for branch in saved.plan.branches]
+
+    def __repr__(self) -> str:
+        return f"Model({self.saved.model!r}, variant={self.saved.variant!r}, classes={self.classes})"
+
+    def predict(self, sources: Source | Iterable[Source], *, reporter: Reporter = QUIET) -> pd.DataFrame:
+        """One row per image, or per case for a fused model: `image, status, predicted, p_<class>...`.
+
+        Sources are files, slices (`file#index`), folders and tables. `status` is "ok", or says why there is no answer.
+        """
+        given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        entries = [entry for source in given for entry in self._entries(source)]
+        if not entries:
+            raise QuanvexError("There is no image to predict on.")
+        images = list_images(entries, reporter)
+        if len(self.modalities) == 1:
+            return self.answer([images], images["image"].tolist(), images["status"].tolist(), reporter)
+
+        if not all(images["modality"]):
+            raise QuanvexError(
+                f"This model fuses {listing(self.modalities)}. Give a table with the columns image, modality, "
+                "and patient or case."
+            )
+        cases = pair(images.assign(patient=assign_patients(images, None)[0]), self.modalities)
+        rows = [[case.get(modality, min(case.values())) for case in cases.values()] for modality in self.modalities]
+        names = [" + ".join(images["image"].iloc[[c[m] for m in self.modalities if m in c]]) for c in cases.values()]
+        statuses = [
+            f"case {name} has no {absent} image" if (absent := lacking(case, self.modalities)) else OK
+            for name, case in cases.items()
+        ]
+        return self.answer([images.iloc[own] for own in rows], names, statuses, reporter)
+
+    @torch.no_grad()
+    def answer(
+        self, views: list[pd.DataFrame], names: list[str], statuses: list[str], reporter: Reporter
+    ) -> pd.DataFrame:
+        """The table of `predict`, given each sample's image for each branch."""
+        statuses, probabilities = list(statuses), np.full((len(names), len(self.classes)), np.nan, np.float32)
+        waiting = np.flatnonzero(np.array(statuses) == OK)
+        parts = shards(len(waiting))
+        for part in reporter.track(parts, "Predicting", len(parts)):
+            decoded = [
+                decode_in_parallel(frames_of(view.iloc[waiting[part]]), self.saved.window, branch.preprocessing)
+                for view, branch in zip(views, self.saved.plan.branches, strict=True)
+            ]
+            ready = []
+            for row, *arrays in zip(waiting[part], *decoded, strict=True):
+                if errors := [str(array) for array in arrays if isinstance(array, ImageError)]:
+                    statuses[row] = errors[0]
+                else:
+                    ready.append((row, *arrays))
+            for start in range(0, len(ready), _BATCH):
+                rows, *batches = zip(*ready[start : start + _BATCH], strict=True)
+                tensors = [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
+                probabilities[list(rows)] = self.network(*tensors).cpu().numpy()
+        chosen = probabilities.argmax(1)
+        predicted = [self.classes[k] if status == OK else "" for k, status in zip(chosen, statuses, strict=True)]
+        scores = {f"p_{name}": probabilities[:, k] for k, name in enumerate(self.classes)}
+        return pd.DataFrame({"image": names, "status": statuses, "predicted": predicted} | scores)
+
+    def _entries(self, source: Source) -> list[Entry]:
+        if not isinstance(source, str | os.PathLike):
+            raise QuanvexError(f"predict takes paths, but got a {type(source).__name__}. For tensors, use .network.")
+        name, path = os.fspath(source), Path(source).expanduser()
+        if path.is_dir() and len(self.modalities) > 1:
+            return read_source(path, QUIET, labelled=False).entries
+        if path.is_dir():
+            files = sorted(image_files(path), key=lambda file: natural_order(str(file)))
+            if not files:
+                raise QuanvexError(f"{name} holds no image.")
+            return [Entry(file.as_posix(), file) for file in files]
+        if path.suffix.lower() in _TABLE_SUFFIXES and not is_image(path):
+            if not path.exists():
+                raise QuanvexError(f"{name} does not exist.")
+            own = self.modalities[0].casefold() if len(self.modalities) == 1 else ""
+            entries = read_table(path, labelled=False).entries
+            return [entry for entry in entries if not own or entry.modality.casefold() in ("", own)]
+        file, frame = (name, None) if path.exists() else split_frame(name)
+        return [Entry(file, Path(file).expanduser(), frame)]

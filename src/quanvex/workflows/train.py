@@ -1,0 +1,163 @@
+"""From DATA to a finished run."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import pandas as pd
+
+from quanvex.circuits import Circuit
+from quanvex.data.audit import Audit
+from quanvex.data.cache import cache_root
+from quanvex.data.cases import as_cases
+from quanvex.data.dataset import Dataset, load_dataset
+from quanvex.data.decoding import Window
+from quanvex.data.splits import Splits, honest_splits, paper_splits
+from quanvex.errors import QuanvexError, unknown
+from quanvex.files import private_folder, require_space
+from quanvex.models.recipe import Problem, Recipe, Settings
+from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
+from quanvex.progress import Reporter
+from quanvex.report import tables
+from quanvex.study.estimate import Estimate, estimate
+from quanvex.study.folder import Experiment, Manifest, Member, RunFolder
+from quanvex.study.results import save_samples
+from quanvex.study.schedule import joining, pending, record
+from quanvex.study.workspace import Workspace
+from quanvex.training.devices import check_device
+from quanvex.workflows.outputs import Study, write_outputs
+
+PROTOCOLS = ("honest", "paper")
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What `train` would do."""
+
+    method: str
+    folds: pd.DataFrame = field(repr=False)
+    models: list[str]
+    tasks: int
+    estimate: Estimate
+
+
+@overload
+def train(data: str | os.PathLike[str], *, dry_run: Literal[False] = False, **options: Any) -> Study: ...
+@overload
+def train(data: str | os.PathLike[str], *, dry_run: bool, **options: Any) -> Study | DryRun: ...
+def train(  # type: ignore[misc]
+    data: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    model: str = DEFAULT_MODEL,
+    circuit: Circuit | str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seeds: Iterable[int] = (0, 1, 2),
+    folds: int | None = None,
+    protocol: str = "honest",
+    patient_pattern: str | None = None,
+    window: Window = None,
+    skip_unreadable: bool = False,
+    device: str = "cpu",
+    dry_run: bool = False,
+    quiet: bool = False,
+    notes: Iterable[str] = (),
+) -> Study | DryRun:
+    """Train a recipe and its controls on every fold and seed, and write the run folder `out`.
+
+    Calling it again finishes what is missing: further seeds, settings and models join the run. `settings` are those
+    that `quanvex models` lists, and a list of values makes a grid. `folds` replaces any supplied folds or split by
+    cross-validation. `window` is a CT window as (centre, width). `notes` are shown at the top of the report.
+    """
+    started, reporter = time.perf_counter(), Reporter(quiet=quiet)
+    recipe = recipe_named(model)
+    if circuit is not None and "circuit" in (settings or {}):
+        raise QuanvexError("The circuit is given twice, on its own and among the settings. Give it once.")
+    grid = recipe.grid({**(settings or {}), **({} if circuit is None else {"circuit": circuit})})
+    seeds = _checked_seeds(seeds)
+    _check_protocol(protocol, recipe, folds)
+    place, folder = check_device(device), RunFolder(Path(out).expanduser())
+    folder.require_usable()
+
+    dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, reporter=reporter)
+    dataset = dataset.readable(skip=skip_unreadable)
+    findings = Audit(dataset).findings()
+    dataset = as_cases(dataset, skip=skip_unreadable) if recipe.fuses else dataset
+    splits = (
+        paper_splits(dataset, recipe.paper) if protocol == "paper" and recipe.paper else honest_splits(dataset, folds)
+    )
+    problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
+    wanted = [_experiment(recipe, point, problem) for point in grid]
+    fresh = _manifest(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
+    sizes = f"{len(dataset):,} samples in {len(dataset.classes)} classes and {dataset.groups.max() + 1:,} groups"
+    reporter.say(f"{sizes}; {splits.method}.")
+    for line in [*dataset.hints, *findings, *fresh.notes]:
+        reporter.say(f"Note: {line}")
+
+    space = Workspace(dataset, splits, folder, place)
+    tasks = pending(space, [joining(folder.continued(fresh), new) for new in wanted], seeds)
+    needs = estimate(space, tasks)
+    if dry_run:
+        counts = {f.name: {"train": len(f.train), "val": len(f.val), "test": len(f.test)} for f in splits.folds}
+        return DryRun(splits.method, tables.folds(counts), list(wanted[0].members), len(tasks.heads), needs)
+    require_space(cache_root(), needs.cache_bytes)
+    require_space(folder.path, needs.run_bytes)
+    reporter.say(f"{len(tasks.heads):,} models to train: {needs}." if tasks.heads else "Everything is trained already.")
+
+    with folder.locked():
+        manifest = folder.continued(fresh)
+        folder.write(manifest)
+        private_folder(folder.tasks), private_folder(folder.models)
+        save_samples(folder, dataset, splits)
+        experiments = [joining(manifest, new) for new in wanted]
+        pending(space, experiments, seeds).run(space, reporter)  # afresh: until now, another command could write here
+        for experiment in experiments:
+            record(space, manifest, experiment, seeds)
+        folder.write(manifest)
+        return write_outputs(folder, dataset, started)
+
+
+def _checked_seeds(seeds: Any) -> list[int]:
+    given = list(seeds) if isinstance(seeds, Iterable) else []
+    if not given or not all(isinstance(seed, Integral) and int(seed) >= 0 for seed in given):
+        raise QuanvexError(f"Seeds are a list of whole numbers from 0 up, such as [0, 1, 2], but got {seeds!r}.")
+    return list(dict.fromkeys(map(int, given)))
+
+
+def _check_protocol(protocol: str, recipe: Recipe, folds: int | None) -> None:
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
+    if protocol == "paper" and recipe.paper is None:
+        raise QuanvexError(
+            f"{recipe.name} comes from no paper, so it has no paper protocol. Choose a --model that does."
+        )
+    if protocol == "paper" and folds is not None:
+        raise QuanvexError("The paper protocol has its own split. Leave out either it or the number of folds.")
+
+
+def _experiment(recipe: Recipe, settings: Settings, problem: Problem) -> Experiment:
+    plans = recipe.plans(settings, problem)
+    return Experiment(
+        model=recipe.name,
+        variant=settings.variant,
+        settings=settings.model_dump(mode="json"),
+        shown=settings.shown(),
+        members={f"{recipe.name}:{control}".rstrip(":"): Member(plan=plan) for control, plan in plans.items()},
+    )
+
+
+def _manifest(dataset: Dataset, splits: Splits, protocol: str, notes: list[str], audit: list[str]) -> Manifest:
+    return Manifest(
+        data=dataset.fingerprint,
+        splits=splits.fingerprint,
+        protocol=protocol,
+        method=splits.method,
+        classes=dataset.classes,
+        window=dataset.window,
+        notes=notes,
+        audit=audit,
+    )

@@ -1,0 +1,63 @@
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import quanvex as qx
+from quanvex.cli import main
+from quanvex.data.phantoms import draw_phantoms
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QUANVEX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("QUANVEX_TEST_DATA"):
+        pytest.skip("QUANVEX_TEST_DATA is not set")
+    return Path(os.environ["QUANVEX_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """The label table of 18 patients with 3 slices each. Do not change it or its images."""
+    return draw_phantoms(tmp_path_factory.mktemp("phantoms"), patients=18, slices=3, size=32)
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Arguments of `qx.train` for a run that takes a moment."""
+    return {"model": "hqcnn", "settings": {"image_size": 16, "epochs": 2}, "folds": 3, "seeds": [0], "quiet": True}
+
+
+@pytest.fixture(scope="session")
+def study(phantoms, quick, tmp_path_factory):
+    """A finished run with two seeds. Copy it before changing it."""
+    return qx.train(phantoms, out=tmp_path_factory.mktemp("study") / "run", **quick | {"seeds": [0, 1]})
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line in this process. Any exception but an exit fails the test, as a traceback should."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["quanvex", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capsys.readouterr()
+        code = stopped.value.code
+        return SimpleNamespace(ok=not code, out=out, err=err + (code if isinstance(code, str) else ""))
+
+    return run

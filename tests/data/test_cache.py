@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from quanvex.data import cache
+from quanvex.data.preprocessing import LEVELS, Preprocessing, resize
+
+
+@pytest.mark.parametrize("limit", [0, 10**9])
+def test_rows_are_the_same_streamed_or_held(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(cache, "_IN_MEMORY_BYTES", limit)
+    rng = np.random.default_rng(0)
+    array = rng.integers(0, LEVELS, (600, 2, 3), np.uint16)
+    paths = [tmp_path / f"{part.start}.npy" for part in cache.shards(600)]
+    for part, path in zip(cache.shards(600), paths, strict=True):
+        cache.store(path, array[part])
+    indices = rng.permutation(600)
+    assert np.array_equal(cache.Rows(paths)[indices], array[indices])
+
+
+def test_a_cut_file_does_not_count_as_cached(tmp_path):
+    path = tmp_path / "rows.npy"
+    cache.store(path, np.ones(1000))
+    assert cache.is_cached(path)
+    path.write_bytes(path.read_bytes()[:-8])
+    assert not cache.is_cached(path)
+
+
+def test_clearing_touches_only_the_cache(tmp_path, monkeypatch, command):
+    monkeypatch.setenv("QUANVEX_CACHE", str(tmp_path))
+    (tmp_path / "pixels").mkdir()
+    (tmp_path / "pixels/mine.txt").write_text("mine")
+    for part in ("pixels", "downloads"):
+        (cache.cache_folder(part) / "file").write_bytes(bytes(2000))
+    assert "pixels: 2 kB" in command("cache").out
+    after = command("cache", "--clear").out
+    assert "pixels: 0 bytes" in after
+    assert "downloads: 2 kB" in after
+    assert (tmp_path / "pixels/mine.txt").exists()
+
+
+@pytest.mark.parametrize(("height", "width", "size"), [(12, 8, 4), (13, 7, 5), (3, 5, 8), (1, 1, 2), (9, 10, 9)])
+def test_area_resizing_is_the_mean_over_the_area(height, width, size):
+    image = np.random.default_rng(0).random((height, width), np.float32)
+    fine = image.repeat(size, 0).repeat(size, 1)
+    np.testing.assert_allclose(resize(image, size), fine.reshape(size, height, size, width).mean((1, 3)), atol=1e-5)
+
+
+def test_preprocessing_stretches_and_survives_a_flat_image():
+    image = np.array([[0.2, 0.4], [0.3, 0.6]], np.float32)
+    np.testing.assert_allclose(Preprocessing(size=2)(image) / LEVELS, [[[0, 0.5], [0.25, 1]]], atol=1e-4)
+    assert not Preprocessing(size=5, channels=3)(np.full((7, 7, 3), 0.3, np.float32)).any()

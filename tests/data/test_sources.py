@@ -1,0 +1,117 @@
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+from scans import save, save_all, texture
+from scipy.io import savemat
+
+import quanvex as qx
+from quanvex.data.dataset import load_dataset
+from quanvex.data.patients import similar_ids
+
+
+def columns(data, *names, **options):
+    return load_dataset(data, **options).images[list(names)].to_numpy().tolist()
+
+
+def save_dicom(path, seed, patient, study):
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.SOPInstanceUID = pydicom.uid.MRImageStorage, f"1.2.{seed}"
+    data.PatientID, data.StudyInstanceUID = patient, study
+    data.set_pixel_data((texture(seed, 32) * 4000).astype(np.uint16), "MONOCHROME2", 12)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data.save_as(path, enforce_file_format=True)
+
+
+@pytest.mark.parametrize("layout", ["{split}/{label}", "archive/{split}/{label}/images", "{label}/{split}"])
+def test_split_folders_and_litter(tmp_path, layout):
+    parts = [("Testing", "a"), ("Training", "a"), ("Training", "b"), ("val_set", "b")]
+    names = [layout.format(split=split, label=label) + "/scan" for split, label in parts]
+    save_all(tmp_path, [*names, "__MACOSX/a/x.png", ".ipynb_checkpoints/x.png", names[0].replace("scan", "._scan.png")])
+    (tmp_path / names[0]).with_name("notes.txt").write_text("not an image")
+    found = columns(tmp_path, "split", "label", "patient")
+    assert found == [["test", "a", ""], ["train", "a", ""], ["train", "b", ""], ["val", "b", ""]]
+
+
+def test_subfolders_of_a_class_stay_together(tmp_path):
+    save_all(tmp_path, ["a/p1/1.png", "a/p1/2.png", "a/p2/1.png", "b/p1/1.png", "b/p3/t1/1.png"])
+    assert columns(tmp_path, "group") == [[0], [0], [1], [0], [2]]
+    assert columns(tmp_path, "group", patient_pattern="none") == [[0], [1], [2], [3], [4]]
+
+
+def test_a_pattern_takes_patients_from_names(tmp_path):
+    save_all(tmp_path, ["a/007_1.png", "a/007_2.png", "b/7_1.png"])
+    assert columns(tmp_path, "patient", patient_pattern=r"/(\d+)_") == [["007"], ["007"], ["7"]]
+    assert "patient independence is unknown" in load_dataset(tmp_path).notes[0]
+    with pytest.raises(qx.QuanvexError, match=r"finds no ID in b/7_1\.png"):
+        load_dataset(tmp_path, patient_pattern=r"(\d\d\d)_")
+
+
+@pytest.mark.parametrize("ids", [["", "", ""], ["ANON", "ANON", "ANON"], ["12345", "12345", "12345"]])
+def test_a_constant_dicom_id_falls_back_on_the_study(tmp_path, ids):
+    for seed, (name, study) in enumerate([("a/1", "1.1"), ("a/2", "1.1"), ("b/1", "1.2")]):
+        save_dicom(tmp_path / name, seed, ids[seed], study)
+    assert columns(tmp_path, "group") == [[0], [0], [1]]
+    assert "DICOM study" in load_dataset(tmp_path).notes[0]
+
+
+def test_a_table_row_may_name_a_series_a_volume_or_a_slice(tmp_path):
+    save_dicom(tmp_path / "series/1", 0, "P1", "1.1")
+    save_dicom(tmp_path / "series/2", 1, "P1", "1.1")
+    save_dicom(tmp_path / "other", 2, "P2", "1.2")
+    for name, seeds in [("v.nii.gz", (3, 4)), ("w.nii", (5, 6, 7))]:
+        nibabel.save(nibabel.Nifti1Image(np.stack([texture(s) for s in seeds], 2), np.eye(4)), tmp_path / name)
+    (tmp_path / "labels.csv").write_text("image,label\nseries,a\nother,b\nv.nii.gz,a\nw.nii#0,b\nw.nii#2,a")
+    assert columns(tmp_path, "image", "label", "patient", "group") == [
+        ["other", "b", "P2", 0],
+        ["series/1", "a", "P1", 1],
+        ["series/2", "a", "P1", 1],
+        ["v.nii.gz#0", "a", "v.nii.gz", 2],
+        ["v.nii.gz#1", "a", "v.nii.gz", 2],
+        ["w.nii#0", "b", "w.nii", 3],
+        ["w.nii#2", "a", "w.nii", 3],
+    ]
+
+
+def test_figshare_files_bring_label_patient_and_fold(tmp_path):
+    (tmp_path / "part1").mkdir()
+    for number, (label, patient) in enumerate([(1, "100"), (3, "MR7")], start=1):
+        record = {"label": float(label), "PID": patient, "image": (texture(number) * 900).astype(np.int16)}
+        savemat(tmp_path / f"part1/{number}.mat", {"cjdata": record})
+    savemat(tmp_path / "cvind.mat", {"cvind": np.array([[5.0, 2.0]])})
+    assert columns(tmp_path, "label", "patient", "fold") == [["meningioma", "100", "5"], ["pituitary", "MR7", "2"]]
+
+
+def test_medmnist_brings_its_split_and_is_not_one_patient(tmp_path):
+    arrays = {}
+    for seed, split in enumerate(["train", "val", "test"]):
+        arrays[f"{split}_images"] = (texture(seed, 28)[None] * 255).astype(np.uint8)
+        arrays[f"{split}_labels"] = np.array([[seed % 2]])
+    np.savez(tmp_path / "breastmnist.npz", **arrays)
+    found = columns(tmp_path / "breastmnist.npz", "label", "split", "group")
+    assert found == [["malignant", "train", 0], ["normal or benign", "val", 1], ["malignant", "test", 2]]
+
+
+def test_every_unreadable_file_is_listed_and_can_be_left_out(tmp_path):
+    save_all(tmp_path, ["a/1.png", "b/1.png"])
+    whole = save(tmp_path / "a/cut.jpg", texture(9, 128)).read_bytes()
+    (tmp_path / "a/cut.jpg").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "b/empty.png").touch()
+    dataset = load_dataset(tmp_path)
+    with pytest.raises(qx.QuanvexError, match=r"(?s)2 of 4.*a/cut\.jpg.*b/empty\.png: the file is empty.*--skip-unr"):
+        dataset.readable(skip=False)
+    assert dataset.readable(skip=True).images["image"].tolist() == ["a/1.png", "b/1.png"]
+
+
+def test_the_fingerprint_follows_content_and_not_place(tmp_path):
+    one, other = (save_all(tmp_path / name, ["a/1.png", "b/1.png"]) for name in ("one", "other"))
+    assert load_dataset(one).fingerprint == load_dataset(other).fingerprint
+    before = load_dataset(other).thumbnails
+    save(other / "b/1.png", texture(5, 32))
+    assert load_dataset(one).fingerprint != load_dataset(other).fingerprint
+    assert not np.array_equal(load_dataset(other).thumbnails[1], before[1])
+
+
+def test_ids_that_differ_by_a_suffix():
+    ids = ["MR040240", "MR040240B", "MR040240C", "MR040241", "p1", "p10", "p2_1", "p2_2", "sub_1", "sub_2", "7", "007"]
+    assert similar_ids(ids) == [["MR040240", "MR040240B", "MR040240C"], ["p2_1", "p2_2"]]

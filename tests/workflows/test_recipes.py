@@ -1,0 +1,45 @@
+"""One contract for every recipe: it trains with its controls, and the saved model is the one that was scored."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import quanvex as qx
+from quanvex.data.preprocessing import LEVELS
+
+CONTROLS = ["classical", "separable", "linear"]
+SMALL = {"image_size": 16, "epochs": 2}
+
+CASES = {
+    "hqcnn": ("hqcnn", SMALL | {"circuit": "chain"}, CONTROLS),
+    "hqcnn, both settings": ("hqcnn", SMALL | {"swap_pooling": 1, "separable_convolutions": 1}, CONTROLS),
+    "hqcnn, own circuit twice": (
+        "hqcnn",
+        SMALL | {"swap_pooling": 2, "circuit": qx.circuits.zz_circuit(4, 1)},
+        CONTROLS,
+    ),
+    "hqcnn, own 3x3 circuit": ("hqcnn", SMALL | {"circuit": qx.circuits.ry_cx_circuit(9, 1), "epochs": 1}, CONTROLS),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_contract(case, phantoms, tmp_path):
+    name, settings, controls = CASES[case]
+    study = qx.train(phantoms, out=tmp_path / "run", model=name, settings=settings, folds=2, seeds=[3], quiet=True)
+    assert list(study.predictions["model"].unique()) == [name, *(f"{name}:{control}" for control in controls)]
+
+    files = [phantoms.parent / image for image in pd.read_csv(phantoms)["image"]]
+    for member, rows in study.predictions.groupby("model"):
+        model = qx.load(study.path, model=member)
+        prepare = model.saved.plan.branches[0].preprocessing
+        images = torch.from_numpy(np.stack([prepare(qx.read_image(file)) for file in files]) / LEVELS).float()
+        with torch.no_grad():
+            features = model.network.frozen[0](images)
+            by_fold = np.stack([fold(features) for fold in model.network.folds])
+        places = [files.index(phantoms.parent / image) for image in rows["image"]]
+        stored = rows.filter(like="p_").to_numpy()
+        np.testing.assert_allclose(by_fold[rows["fold"].astype(int) - 1, places], stored, atol=1e-4)
+        np.testing.assert_allclose(model.predict(files[:3]).filter(like="p_"), by_fold.mean(0)[:3], atol=1e-4)
+        # A tensor left behind on the CPU would raise here, as it would on a GPU.
+        assert model.network.to("meta")(images.to("meta")).shape == (len(files), 3)
