@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from quanvex.circuits import Circuit, inputs, load_circuit, weights
     from quanvex.errors import QuanvexError
     from quanvex.images import read_image
+    from quanvex.workflows.evaluate import evaluate
     from quanvex.workflows.inspect import inspect
     from quanvex.workflows.predict import load
     from quanvex.workflows.train import train
@@ -23,6 +24,7 @@ __all__ = [
     "QuanvexError",
     "analyse",
     "circuits",
+    "evaluate",
     "inputs",
     "inspect",
     "load",
@@ -37,6 +39,7 @@ _HOMES = {
     "Circuit": "circuits",
     "QuanvexError": "errors",
     "analyse": "analysis",
+    "evaluate": "workflows.evaluate",
     "inputs": "circuits",
     "inspect": "workflows.inspect",
     "load": "workflows.predict",

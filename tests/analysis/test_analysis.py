@@ -43,6 +43,7 @@ def test_gradient_variance_matches_the_closed_form():
 @pytest.mark.parametrize("seed", range(5))
 def test_removing_the_idle_gates_changes_nothing(seed):
     circuit = random_circuit(seed, qubits=5, gates=12)
+    circuit = circuit.rebuilt(circuit.gates, circuit.observables[:1])
     idle = qx.analyse(circuit, samples=2).idle_gates
     shorter = circuit.rebuilt(gate for at, gate in enumerate(circuit.gates) if at not in idle)
     x, w = torch.rand(3, 4), torch.rand(3)

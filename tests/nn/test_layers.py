@@ -103,7 +103,7 @@ def test_gpu_matches_cpu(made):
 
 
 def test_function_transforms_and_export(made):
-    layer, x = made
+    layer, x = made[0].double(), made[1].double()
     gradient = torch.func.grad(lambda x: layer(x).square().sum())(x)
     torch.testing.assert_close(gradient, torch.autograd.grad(layer(x.requires_grad_()).square().sum(), x)[0])
     torch.testing.assert_close(torch.export.export(layer, (x.detach(),)).module()(x), layer(x))

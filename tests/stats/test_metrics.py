@@ -70,7 +70,9 @@ def test_verdicts():
     assert [c.verdict for c in compare(good, [poor, good])] == ["better", "no detectable difference"]
     (found,) = compare(poor, [good])
     assert found.verdict == "worse"
-    assert found.low < -0.3 < found.high < 0
+    scores = [np.mean([sk.balanced_accuracy_score(m.labels, seed) for seed in m.predicted]) for m in (poor, good)]
+    assert found.low < found.difference == pytest.approx(scores[0] - scores[1])
+    assert found.difference < found.high < 0
 
 
 def test_holm():

@@ -21,7 +21,7 @@ SCORES = ["p_clear", "p_ring", "p_solid"]
 
 
 def stamps(run):
-    return {path: path.stat().st_mtime_ns for path in run.glob("*/*.safetensors")}
+    return {path: path.stat().st_mtime_ns for path in run.glob("*/*.safetensors") if path.stem != "signatures"}
 
 
 def contents(folder):

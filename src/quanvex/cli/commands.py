@@ -166,6 +166,39 @@ def predict(
 
 
 @app.command()
+def evaluate(
+    run: options.Run,
+    data: options.Data,
+    out: Annotated[Path, Option(help="The folder for evaluation.html, .json and .csv.")],
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+    patient_pattern: options.PatientPattern = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+) -> None:
+    """Score a trained model on an external labelled set, without copies of its training images.
+
+    Example: quanvex evaluate runs/first other-hospital/ --out runs/external
+    """
+    from quanvex.workflows.evaluate import evaluate
+
+    done = evaluate(
+        run,
+        data,
+        out=out,
+        model=model,
+        variant=variant,
+        patient_pattern=patient_pattern,
+        skip_unreadable=skip_unreadable,
+        device=device,
+    )
+    show_table(done.table)
+    for note in done.results["notes"]:
+        say(note)
+    say(f"Scored {done.results['scored']:,} samples. Page: {done.page}")
+
+
+@app.command()
 def circuit(
     source: Annotated[str, Argument(metavar="NAME_OR_RUN", help="A ready circuit, a recipe, a circuit file or a run.")],
     model: options.ModelChoice = None,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
+from quanvex.data.splits import PaperSplit, Splits, paper_splits
 from quanvex.errors import QuanvexError, listing
 
 
@@ -55,13 +56,46 @@ def as_cases(dataset: Dataset, *, skip: bool) -> Dataset:
         values = images[column].to_numpy()[rows]
         if differing := [name for name, own in zip(whole, values, strict=True) if len(set(own)) > 1]:
             raise QuanvexError(f"The images of a case must share their {column}, but do not in {listing(differing)}.")
-    views = {modality: images.iloc[rows[:, at]].reset_index(drop=True) for at, modality in enumerate(modalities)}
-    names = [" + ".join(own) for own in images["image"].to_numpy()[rows]]
-    return replace(
-        dataset,
-        images=views[modalities[0]].assign(image=names),
-        thumbnails=dataset.thumbnails[rows[:, 0]],
-        modalities=views,
-        notes=dataset.notes + (f"{len(incomplete):,} cases that lack a modality were left out.",) * bool(incomplete),
-        hints=dataset.hints + (f"Left out: {listing(incomplete, 200)}.",) * bool(incomplete),
+    note, hint = (
+        f"{len(incomplete):,} cases that lack a modality were left out.",
+        f"Left out: {listing(incomplete, 200)}.",
     )
+    return _fused(dataset, modalities, rows, (note,) * bool(incomplete), (hint,) * bool(incomplete))
+
+
+def unpaired(dataset: Dataset) -> bool:
+    """Whether the data has several modalities, and no patient or case with more than one."""
+    images = dataset.images
+    known = images[(images["patient"] != "") | (images["case"] != "")]
+    return images["modality"].nunique() > 1 and not (known.groupby(["patient", "case"])["modality"].nunique() > 1).any()
+
+
+def pair_by_label(dataset: Dataset, paper: PaperSplit) -> tuple[Dataset, Splits]:
+    """Split each modality by image, then pair strangers who share a label and a side. Fewer images are used again."""
+    images, modalities = dataset.images, sorted(set(dataset.images["modality"]))
+    tested = np.zeros(len(images), bool)
+    for modality in modalities:
+        own = np.flatnonzero(images["modality"] == modality)
+        tested[own[paper_splits(dataset.only(images["modality"].to_numpy() == modality), paper).folds[0].test]] = True
+    random, blocks = np.random.RandomState(0), []
+    for (label, _), rows in images.groupby([images["label"], tested]).indices.items():
+        pools = [random.permutation(rows[images["modality"].to_numpy()[rows] == modality]) for modality in modalities]
+        if not min(map(len, pools)):
+            raise QuanvexError(f"Some modality has too few images of {label!r} to pair by label on both sides.")
+        blocks.append(np.stack([np.resize(pool, max(map(len, pools))) for pool in pools], 1))
+    rows = np.concatenate(blocks)
+    note = "Images of different people were paired by their label, which gives the model two looks at the answer."
+    fused = _fused(dataset, modalities, rows, (note,), ())
+    fused.images["split"] = np.where(tested[rows[:, 0]], "test", "train")
+    splits = paper_splits(fused, replace(paper, prefers_supplied=True))
+    return fused, replace(splits, method=f"a {1 - paper.test:.0%} training split by image, then pairing by label")
+
+
+def _fused(
+    dataset: Dataset, modalities: list[str], rows: np.ndarray, notes: tuple[str, ...], hints: tuple[str, ...]
+) -> Dataset:
+    """`rows` is (cases, modalities)."""
+    images = dataset.images
+    views = {modality: images.iloc[rows[:, at]].reset_index(drop=True) for at, modality in enumerate(modalities)}
+    cases = views[modalities[0]].assign(image=[" + ".join(own) for own in images["image"].to_numpy()[rows]])
+    return Dataset(cases, dataset.thumbnails[rows], dataset.window, dataset.notes + notes, dataset.hints + hints, views)

@@ -30,7 +30,7 @@ class Dataset:
     """
 
     images: pd.DataFrame
-    thumbnails: np.ndarray
+    thumbnails: np.ndarray  # (images, 32, 32), or (cases, modalities, 32, 32)
     window: Window
     notes: tuple[str, ...]  # safe to pass on
     hints: tuple[str, ...]  # for the researcher alone
@@ -114,10 +114,10 @@ def load_dataset(
 
 def _with_labels(images: pd.DataFrame) -> pd.DataFrame:
     """Settle each label between the table, the file and the folder."""
-    own = images["header_label"]
+    own, files = images["header_label"], images["file"].str.lower()
     for name, public in PUBLIC_SETS.items():
         names = {str(number): label for number, label in enumerate(public.classes)}
-        own = own.where(images["file"].str.lower() != f"{name}.npz", own.map(names).fillna(own))
+        own = own.where(files != f"{name}.npz", own.replace(names))
     # A table decides. Without one a file's own label does, since such files come in folders named for other things.
     from_file = (images["origin"] == "") & (own != "")
     return images.assign(label=images["label"].where(~from_file, own))

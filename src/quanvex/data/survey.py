@@ -1,6 +1,5 @@
 """Open every image once: its content hash, header and thumbnail, or the reason that it cannot be read."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from quanvex.data.cache import cache_folder, is_cached, shards, store
 from quanvex.data.decoding import Window, decode, in_parallel
 from quanvex.data.entries import Entry
 from quanvex.data.preprocessing import grey, resize
-from quanvex.files import digest
+from quanvex.files import digest, file_digest
 from quanvex.images import Header, ImageError, read_header
 from quanvex.progress import Reporter
 
@@ -60,8 +59,7 @@ def list_images(entries: Sequence[Entry], reporter: Reporter) -> pd.DataFrame:
 def _open(path: Path) -> tuple[str, Header, str]:
     try:
         header = read_header(path)
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32], header, OK
+        return file_digest(path)[:32], header, OK
     except (ImageError, OSError) as error:
         return "", _NO_HEADER, str(error)
 

@@ -44,6 +44,8 @@ def read_table(path: Path, *, labelled: bool = True) -> Listing:
         if any(map(tidy, cells[len(header) :])):
             raise QuanvexError(f"{path}, row {number}: it has more cells than the header. Is a quote missing?")
         cells = cells + [""] * len(header)
+        if any("\n" in cells[at].strip() for at in columns.values()):
+            raise QuanvexError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
         # Spaces inside a file name matter.
         rows[number] = {n: cells[at].strip() if n == "image" else tidy(cells[at]) for n, at in columns.items()}
     if not rows:

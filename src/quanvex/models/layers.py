@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from quanvex.circuits import Circuit
 from quanvex.errors import QuanvexError
+from quanvex.models import fitted, vision
+from quanvex.models.backbones import Backbone
 from quanvex.models.plan import Blueprint
 from quanvex.nn import QuantumLayer, Quanv2d
 
@@ -35,7 +37,9 @@ _TORCH += ["MaxPool2d", "ReLU", "Sigmoid", "Tanh"]
 
 LAYERS: dict[str, Callable[..., nn.Module]] = {
     **{name: getattr(nn, name) for name in _TORCH},
-    **{kind.__name__: kind for kind in [Affine, HeLinear]},
+    **{kind.__name__: kind for kind in [Affine, Backbone, HeLinear]},
+    **{kind.__name__: kind for kind in [fitted.Components, fitted.MinMax, fitted.Standardise]},
+    **{name: getattr(vision, name) for name in ["AttentionPool", "Augment", "MeanPool", "Tokens", "WithMirror"]},
     "QuantumLayer": lambda circuit, **rest: QuantumLayer(Circuit.from_dict(circuit), **rest),
     "Quanv2d": lambda circuit, **rest: Quanv2d(Circuit.from_dict(circuit), **rest),
 }

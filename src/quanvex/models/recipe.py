@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
 
 from quanvex.circuits import READY, Circuit, load_circuit
 from quanvex.data.splits import PaperSplit
@@ -31,6 +31,13 @@ CircuitSetting = Annotated[Circuit, PlainValidator(_as_circuit), PlainSerializer
 Epochs = Annotated[int, Field(ge=1, le=100_000, description="Passes over the training images")]
 BatchSize = Annotated[int, Field(ge=2, description="Samples per step")]
 LearningRate = Annotated[float, Field(gt=0, allow_inf_nan=False, description="Learning rate at the start")]
+ImageSize = Annotated[int, Field(ge=2, le=1024, description="Side of the resized image")]
+Weights = Annotated[
+    str | None,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+    Field(description="A file with the backbone's weights; none downloads them"),
+]
+FineTune = Annotated[float, Field(ge=0, le=1, description="Share of the backbone, from its end, to train in each fold")]
 OptimiserSetting = Annotated[Optimiser, Field(description="adam, or sgd with momentum 0.9")]
 
 
@@ -39,7 +46,7 @@ class Settings(BaseModel):
 
     def shown(self) -> dict[str, str]:
         """Each value as a user would type it."""
-        return {name: _shown(value) for name, value in self}
+        return {name: _file_tag(value) if name == "weights" and value else _shown(value) for name, value in self}
 
     @property
     def variant(self) -> str:
@@ -47,6 +54,11 @@ class Settings(BaseModel):
         defaults = type(self)().shown()
         changed = [f"{name}={text}" for name, text in self.shown().items() if text != defaults[name]]
         return ",".join(changed) or DEFAULT_VARIANT
+
+
+def _file_tag(path: str) -> str:
+    """Reports are passed on, and a path tells of the user's machine."""
+    return f"file-{digest(path)[:6]}"
 
 
 def _shown(value: Any) -> str:
@@ -91,7 +103,7 @@ class Recipe:
 
     def _checked(self, values: dict[str, Any]) -> Settings:
         # On a command line and in TOML, "none" is the only way to write None.
-        optional = {name for name, field in self.settings.model_fields.items() if "None" in str(field.annotation)}
+        optional = {name for name, field in self.settings.model_fields.items() if field.default is None}
         values = {k: None if k in optional and isinstance(v, str) and v == "none" else v for k, v in values.items()}
         try:
             return self.settings.model_validate(values)

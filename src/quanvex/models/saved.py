@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
@@ -15,6 +17,7 @@ from quanvex.models.plan import Plan
 
 FORMAT = 1
 INDEX = "model.json"
+SIGNATURES = "signatures.safetensors"
 
 
 class SavedModel(BaseModel):
@@ -48,6 +51,18 @@ def load_weights(module: torch.nn.Module, path: Path) -> None:
         module.load_state_dict(safetensors.torch.load_file(path))
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise QuanvexError(f"{path} is missing or damaged. Delete it and run the training command again.") from error
+
+
+def save_signatures(folder: Path, signatures: np.ndarray) -> None:
+    write(folder / SIGNATURES, safetensors.numpy.save({"signatures": signatures}))
+
+
+def load_signatures(folder: Path) -> np.ndarray:
+    """The short hashes of the images that the models learned from."""
+    try:
+        return safetensors.numpy.load_file(folder / SIGNATURES)["signatures"]
+    except (OSError, safetensors.SafetensorError) as error:
+        raise QuanvexError(f"{folder / SIGNATURES} is missing or damaged. Run the training command again.") from error
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

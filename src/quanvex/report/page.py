@@ -10,7 +10,7 @@ from quanvex.circuits import Circuit
 from quanvex.report import figures, tables
 from quanvex.report.html import data_uri, render
 from quanvex.report.tables import Summary
-from quanvex.report.verdict import CONTROLS, cautions, rows_of, verdict
+from quanvex.report.verdict import cautions, described, rows_of, verdict
 from quanvex.study.folder import Experiment
 from quanvex.study.results import Results
 
@@ -46,7 +46,7 @@ def _section(experiment: Experiment, results: Results, summary: Summary) -> dict
         "verdict": verdict(experiment, summary),
         "seeds": experiment.seeds,
         "settings": experiment.shown,
-        "controls": {outcome.control: CONTROLS[outcome.control] for outcome in outcomes[1:]},
+        "controls": {outcome.control: described(outcome.control) for outcome in outcomes[1:]},
         "scores": tables.scores([model | {"variant": "default"} for model in models]),
         "comparisons": tables.comparisons(rows_of(experiment, summary["comparisons"])),
         "per_class": tables.per_class(models[0], classes),

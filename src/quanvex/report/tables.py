@@ -76,6 +76,10 @@ def folds(sizes: dict[str, dict[str, int]]) -> pd.DataFrame:
     return pd.DataFrame({"Fold": name} | {titles[p]: f"{n:,}" for p, n in fold.items()} for name, fold in sizes.items())
 
 
+def left_out(counts: dict[str, int]) -> list[str]:
+    return [f"{count:,} left out of the score: {reason}." for reason, count in counts.items()]
+
+
 def overview(summary: Summary) -> pd.DataFrame:
     """What the command line prints."""
     verdicts = {(f"{row['model']}:{row['control']}", row["variant"]): row for row in summary["comparisons"]}

@@ -1,5 +1,6 @@
 """The answers on the report's first screen, in words."""
 
+from quanvex.models.recipes.fusion import ALONE
 from quanvex.report.tables import Summary, points
 from quanvex.stats.comparison import BETTER, WORSE
 from quanvex.study.folder import Experiment
@@ -9,6 +10,12 @@ CONTROLS = {
     "separable": "the circuit without its entangling gates, still reading every input",
     "linear": "logistic regression on what the circuit is fed",
 }
+
+
+def described(control: str) -> str:
+    if control.startswith(ALONE):
+        return f"the quantum model on {control.removeprefix(ALONE)} images alone"
+    return CONTROLS[control]
 
 
 def rows_of(experiment: Experiment, rows: list[Summary]) -> list[Summary]:

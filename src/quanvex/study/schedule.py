@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from quanvex.files import digest
 from quanvex.models.layers import pretrained
 from quanvex.models.plan import Branch
@@ -21,6 +23,13 @@ class Pending:
     features: list[FeatureTask]
     tunings: list[TuningTask]
     heads: list[HeadTask]
+
+    def require_weights(self) -> None:
+        """Fetch every pretrained network now, rather than fail on one after an hour."""
+        blueprints = [*(task.branch.frozen for task in self.features), *(task.tuning.layers for task in self.tunings)]
+        with torch.random.fork_rng(devices=[]):
+            for blueprint in {digest(blueprint): blueprint for blueprint in blueprints}.values():
+                pretrained(blueprint)
 
     def run(self, space: Workspace, reporter: Reporter) -> None:
         stages: dict[str, Sequence[FeatureTask | TuningTask | HeadTask]] = {

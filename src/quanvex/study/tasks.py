@@ -17,18 +17,20 @@ from torch import Tensor, nn
 from quanvex.data.cache import cache_folder, is_cached, shards, store
 from quanvex.data.decoding import pixels
 from quanvex.data.survey import frames_of
-from quanvex.files import digest, write
+from quanvex.files import digest, file_digest, write
+from quanvex.models.fitted import fit_in_turn
 from quanvex.models.layers import build, pretrained
 from quanvex.models.network import Classifier, joined
 from quanvex.models.plan import Branch, Plan, Tuning
 from quanvex.models.saved import load_weights, save_weights, weights_path
 from quanvex.nn.base import CircuitLayer
-from quanvex.study.workspace import Workspace, as_tensor, file_digest
+from quanvex.study.workspace import Workspace, as_tensor
 from quanvex.training.devices import fast_bfloat16
 from quanvex.training.loop import Inputs, fit, infer
 
 _FROZEN_BATCH = 16
 _MOST_ROWS_TO_FIT = 20_000
+_ROWS_TO_FIT_A_FRONT = 100  # each of which holds hundreds of tokens
 
 
 @contextmanager
@@ -68,8 +70,8 @@ def runnable(frozen: nn.Module, branch: Branch, space: Workspace) -> nn.Module:
 
 @torch.no_grad()
 def apply_frozen(frozen: nn.Module, rows: np.ndarray, branch: Branch, device: torch.device) -> np.ndarray:
-    features = frozen(as_tensor(rows).to(device, _frozen_type(branch, device))).float()
-    return (features.round().to(torch.int8) if branch.storage == "int8" else features).cpu().numpy()
+    features = frozen(as_tensor(rows).to(device, _frozen_type(branch, device)))
+    return (features.round().to(torch.int8) if branch.storage == "int8" else features.float()).cpu().numpy()
 
 
 def _frozen_type(branch: Branch, device: torch.device) -> torch.dtype:
@@ -112,6 +114,8 @@ class TuningTask:
                 load_weights(layers, self.weights(space))
             else:
                 layers = pretrained(tuning.layers)
+                probe = fold.train[:: 1 + len(fold.train) // _ROWS_TO_FIT_A_FRONT]
+                fit_in_turn(layers.to(space.device), inputs(probe).to(space.device))
                 model = nn.Sequential(layers, build(tuning.head))
                 history = fit(model, inputs, space.dataset.labels, fold.train, fold.val, tuning.training, space.device)
                 _save_result(space, self.key, {}, asdict(history) | _costs(layers, start))
@@ -175,11 +179,7 @@ class HeadTask:
         if not self.plan.fitted:
             return fitted, inputs
         train = space.splits.folds[self.fold].train
-        sample = inputs(train[:: 1 + len(train) // _MOST_ROWS_TO_FIT])
-        for layer in fitted:
-            if hasattr(layer, "fit"):
-                layer.fit(sample)  # type: ignore[operator]
-            sample = layer(sample)
+        fit_in_turn(fitted, inputs(train[:: 1 + len(train) // _MOST_ROWS_TO_FIT]))
         count = len(space.dataset)
         return fitted, torch.cat([fitted(inputs(np.arange(count)[rows])) for rows in shards(count)]).__getitem__
 

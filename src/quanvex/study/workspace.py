@@ -1,6 +1,5 @@
 """What every task of a study works with, and where each stage finds its input."""
 
-import hashlib
 import json
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -26,11 +25,6 @@ T = TypeVar("T")
 def as_tensor(rows: np.ndarray) -> Tensor:
     """Cached rows as a model takes them. Pixels are the only thing that is cached as uint16."""
     return torch.from_numpy(rows * np.float32(1 / LEVELS) if rows.dtype == np.uint16 else rows)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Workspace:

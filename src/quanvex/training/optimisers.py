@@ -1,7 +1,7 @@
 """Optimisers and learning-rate schedules."""
 
 import math
-from typing import Any
+from collections import defaultdict
 
 import torch
 
@@ -10,17 +10,17 @@ from quanvex.training.settings import Training
 
 
 def make_optimiser(model: torch.nn.Module, training: Training) -> torch.optim.Optimizer:
-    quantum = {layer.weight for layer in model.modules() if isinstance(layer, CircuitLayer)}
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": training.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1 and p not in quantum]},
-        {
-            "params": [p for p in trained if p in quantum],
-            "lr": training.circuit_learning_rate or training.learning_rate,
-        },
-    ]
-    groups = [group for group in groups if group["params"]]
+    rates: dict[torch.Tensor, float] = {}
+    for module in model.modules():
+        rate = training.learning_rate * getattr(module, "rate_scale", 1.0)
+        if isinstance(module, CircuitLayer):
+            rate = training.circuit_learning_rate or rate
+        if module is model or rate != training.learning_rate:
+            rates |= dict.fromkeys((parameter for parameter in module.parameters() if parameter.requires_grad), rate)
+    alike = defaultdict(list)
+    for parameter, rate in rates.items():
+        alike[rate, training.weight_decay * (parameter.ndim > 1)].append(parameter)
+    groups = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in alike.items()]
     if training.optimiser == "adam":
         return torch.optim.AdamW(groups, training.learning_rate, weight_decay=0, fused=True)
     return torch.optim.SGD(groups, training.learning_rate, momentum=0.9, fused=True)

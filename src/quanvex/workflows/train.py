@@ -8,19 +8,23 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, overload
 
+import numpy as np
 import pandas as pd
 
 from quanvex.circuits import Circuit
 from quanvex.data.audit import Audit
 from quanvex.data.cache import cache_root
-from quanvex.data.cases import as_cases
+from quanvex.data.cases import as_cases, pair_by_label, unpaired
 from quanvex.data.dataset import Dataset, load_dataset
 from quanvex.data.decoding import Window
+from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits, honest_splits, paper_splits
+from quanvex.data.survey import THUMBNAIL
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import private_folder, require_space
 from quanvex.models.recipe import Problem, Recipe, Settings
 from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
+from quanvex.models.saved import save_signatures
 from quanvex.progress import Reporter
 from quanvex.report import tables
 from quanvex.study.estimate import Estimate, estimate
@@ -86,10 +90,7 @@ def train(  # type: ignore[misc]
     dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, reporter=reporter)
     dataset = dataset.readable(skip=skip_unreadable)
     findings = Audit(dataset).findings()
-    dataset = as_cases(dataset, skip=skip_unreadable) if recipe.fuses else dataset
-    splits = (
-        paper_splits(dataset, recipe.paper) if protocol == "paper" and recipe.paper else honest_splits(dataset, folds)
-    )
+    dataset, splits = _split(dataset, recipe, protocol, folds, skip_unreadable)
     problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
     wanted = [_experiment(recipe, point, problem) for point in grid]
     fresh = _manifest(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
@@ -107,12 +108,15 @@ def train(  # type: ignore[misc]
     require_space(cache_root(), needs.cache_bytes)
     require_space(folder.path, needs.run_bytes)
     reporter.say(f"{len(tasks.heads):,} models to train: {needs}." if tasks.heads else "Everything is trained already.")
+    tasks.require_weights()
 
     with folder.locked():
         manifest = folder.continued(fresh)
         folder.write(manifest)
         private_folder(folder.tasks), private_folder(folder.models)
         save_samples(folder, dataset, splits)
+        learned = np.unique(np.concatenate([rows for fold in splits.folds for rows in (fold.train, fold.val)]))
+        save_signatures(folder.models, signatures(dataset.thumbnails[learned].reshape(-1, THUMBNAIL, THUMBNAIL)))
         experiments = [joining(manifest, new) for new in wanted]
         pending(space, experiments, seeds).run(space, reporter)  # afresh: until now, another command could write here
         for experiment in experiments:
@@ -137,6 +141,15 @@ def _check_protocol(protocol: str, recipe: Recipe, folds: int | None) -> None:
         )
     if protocol == "paper" and folds is not None:
         raise QuanvexError("The paper protocol has its own split. Leave out either it or the number of folds.")
+
+
+def _split(dataset: Dataset, recipe: Recipe, protocol: str, folds: int | None, skip: bool) -> tuple[Dataset, Splits]:
+    """The samples, which are cases if the recipe fuses modalities, and their folds."""
+    paper = recipe.paper if protocol == "paper" else None
+    if recipe.fuses and paper and unpaired(dataset):
+        return pair_by_label(dataset, paper)
+    samples = as_cases(dataset, skip=skip) if recipe.fuses else dataset
+    return samples, paper_splits(samples, paper) if paper else honest_splits(samples, folds)
 
 
 def _experiment(recipe: Recipe, settings: Settings, problem: Problem) -> Experiment:

@@ -2,10 +2,10 @@
 
 from quanvex.errors import unknown
 from quanvex.models.recipe import Recipe
-from quanvex.models.recipes import hqcnn
+from quanvex.models.recipes import fusion, hqcnn, hybrid
 
-DEFAULT_MODEL = "hqcnn"
-RECIPES = {recipe.name: recipe for recipe in [hqcnn.RECIPE]}
+DEFAULT_MODEL = hybrid.RECIPE.name
+RECIPES = {recipe.name: recipe for recipe in [hybrid.RECIPE, hqcnn.RECIPE, fusion.RECIPE]}
 
 
 def recipe_named(name: str) -> Recipe:

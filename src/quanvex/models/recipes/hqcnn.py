@@ -14,6 +14,7 @@ from quanvex.models.recipe import (
     BatchSize,
     CircuitSetting,
     Epochs,
+    ImageSize,
     LearningRate,
     OptimiserSetting,
     Problem,
@@ -25,7 +26,7 @@ from quanvex.training.settings import Training
 
 class HqcnnSettings(Settings):
     circuit: CircuitSetting = Field("ring", description="ring, tree, chain, another ready circuit, or a file")  # type: ignore[assignment]
-    image_size: int = Field(128, ge=4, le=1024, description="Side of the resized image")
+    image_size: ImageSize = 128
     swap_pooling: int = Field(
         0, ge=0, le=4, description="Rounds of quanvolution and SWAP-test pooling; 0 for no pooling"
     )

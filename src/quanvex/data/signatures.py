@@ -1,0 +1,47 @@
+"""Short hashes that recognise a copy of an image, for when the image itself may not be kept.
+
+A hash is the side of 256 fixed random planes on which a thumbnail's fine detail lies. Copies agree on nearly all, and
+unrelated images on about half.
+"""
+
+import functools
+
+import numpy as np
+from scipy.fft import dctn
+
+from quanvex.data.cache import shards
+from quanvex.data.copies import is_blank
+from quanvex.data.survey import THUMBNAIL
+
+_BITS = 256
+_MOST_DIFFERENT = 36  # bits: a correlation of about 0.9 in the detail
+
+
+@functools.cache
+def _planes() -> np.ndarray:
+    frequency = np.hypot(*np.indices((THUMBNAIL, THUMBNAIL))).reshape(-1, 1)
+    # RandomState's numbers never change between releases, and stored hashes depend on them.
+    return (np.random.RandomState(0).normal(size=(THUMBNAIL**2, _BITS)) * frequency).astype(np.float32)
+
+
+def _sides(thumbnails: np.ndarray) -> np.ndarray:
+    return dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho").reshape(-1, THUMBNAIL**2) @ _planes() > 0
+
+
+def signatures(thumbnails: np.ndarray) -> np.ndarray:
+    """(images, 32) bytes, sorted so that their order says nothing. Blank images get none."""
+    marked = thumbnails[~is_blank(thumbnails)]
+    hashes = [np.packbits(_sides(marked[rows]), axis=1) for rows in shards(len(marked))]
+    return np.unique(np.concatenate([np.empty((0, _BITS // 8), np.uint8), *hashes]), axis=0)
+
+
+def recognised(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each thumbnail, whether it or one of its flips and turns has a hash among `known`."""
+    stored = np.unpackbits(known, axis=1).astype(np.float32) * 2 - 1
+    found = np.zeros(len(thumbnails), bool)
+    for rows in shards(len(thumbnails)):
+        for view in (thumbnails[rows], thumbnails[rows].mT):
+            for turns in range(4):
+                agreement = (_sides(np.rot90(view, turns, (1, 2))).astype(np.float32) * 2 - 1) @ stored.T
+                found[rows] |= (agreement >= _BITS - 2 * _MOST_DIFFERENT).any(1)
+    return found & ~is_blank(thumbnails)
