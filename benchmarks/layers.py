@@ -1,9 +1,10 @@
-"""Quanvex's layers against the general simulators: `python benchmarks/layers.py [W1] [W2] [W3]`."""
+"""Quanvex's layers against the general simulators: `python benchmarks/layers.py [W1] [W2] [W3] [W4]`."""
 
 import functools
 import math
 import sys
 
+import deepquantum as dq
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +33,8 @@ def product_states(xp, images):
     """The real product state RY(pi x) of each patch, (16, patches). RX differs by a diagonal phase."""
     half = to_patches(images) * (math.pi / 2)
     qubits = xp.stack([xp.cos(half), xp.sin(half)], 1)
+    if xp is jnp:  # or XLA computes each sine again for every amplitude
+        qubits = jax.lax.optimization_barrier(qubits)
     left, right = ((qubits[q][:, None] * qubits[q + 1][None]).reshape(4, -1) for q in (0, 2))
     return (left[:, None] * right[None]).reshape(16, -1)
 
@@ -190,8 +193,43 @@ def w3():
         w3_at(qubits)
 
 
+def w4():
+    x, circuit = torch.rand(64, 16), qx.circuits.cv_qnn()
+    exact = qx.nn.QuantumLayer(circuit)
+    w = exact.weight
+    for cutoff in (5, 10):
+        fock = qx.nn.QuantumLayer(circuit, cutoff=cutoff)
+        fock.weight = w
+        peer = dq.QumodeCircuit(4, "vac", cutoff=cutoff, backend="fock", basis=False)
+        for mode in range(4):
+            peer.d(mode, encode=True)
+            peer.s(mode, encode=True)
+        layer = dq.QumodeCircuit(4, "vac", cutoff=cutoff, backend="fock", basis=False)
+        for mode in (2, 1, 0):
+            layer.bs([mode, mode + 1], encode=True)
+        for gate in (layer.ps, layer.d, layer.k):
+            for mode in range(4):
+                gate(mode, encode=True)
+        data = (x.reshape(64, 4, 4) * torch.tensor([1, 1, 0.1, 1])[:, None]).mT.flatten(1)
+
+        def deepquantum(peer=peer, layer=layer, data=data, cutoff=cutoff):
+            # The trained layer is a circuit of its own, so that its matrices are made once and not per sample.
+            angles = torch.cat([w[:10], torch.stack([w[10:14], torch.zeros(4)], 1).flatten(), w[14:]])
+            layer.encode(angles)
+            state = layer.operators(peer(data))
+            return state.abs().square().sum((2, 3, 4)) @ torch.arange(float(cutoff))
+
+        name = "Quanvex, exact"
+        contestants = {
+            "Quanvex, Fock": torch_step(lambda fock=fock: fock(x), w),
+            name: torch_step(lambda: exact(x), w),
+            "DeepQuantum": torch_step(deepquantum, w),
+        }
+        race(f"W4, cutoff {cutoff}", contestants, unchecked=[name])
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
-    workloads = {"W1": w1, "W2": w2, "W3": w3}
+    workloads = {"W1": w1, "W2": w2, "W3": w3, "W4": w4}
     for name in sys.argv[1:] or workloads:
         workloads[name]()

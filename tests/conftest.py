@@ -61,3 +61,15 @@ def command(monkeypatch, capsys):
         return SimpleNamespace(ok=not code, out=out, err=err + (code if isinstance(code, str) else ""))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """Settings for a very small timm network, with seeded weights in a local file."""
+    import timm
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), path)
+    return {"backbone": "test_resnet", "weights": path, "image_size": 32, "front_epochs": 1, "epochs": 2}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from quanvex import circuits, nn
     from quanvex.analysis import analyse
-    from quanvex.circuits import Circuit, inputs, load_circuit, weights
+    from quanvex.circuits import Circuit, PhotonicCircuit, inputs, load_circuit, weights
     from quanvex.errors import QuanvexError
     from quanvex.images import read_image
     from quanvex.workflows.evaluate import evaluate
@@ -21,6 +21,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Circuit",
+    "PhotonicCircuit",
     "QuanvexError",
     "analyse",
     "circuits",
@@ -37,6 +38,7 @@ __all__ = [
 
 _HOMES = {
     "Circuit": "circuits",
+    "PhotonicCircuit": "circuits",
     "QuanvexError": "errors",
     "analyse": "analysis",
     "evaluate": "workflows.evaluate",

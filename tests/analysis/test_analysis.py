@@ -51,7 +51,9 @@ def test_removing_the_idle_gates_changes_nothing(seed):
     torch.testing.assert_close(pennylane(shorter, x, w), pennylane(circuit, x, w))
 
 
-@pytest.mark.parametrize("circuit", [*(make() for make in READY.values()), *map(random_circuit, range(4))])
+@pytest.mark.parametrize(
+    "circuit", [*(make() for name, make in READY.items() if name != "photonic"), *map(random_circuit, range(4))]
+)
 def test_the_separable_control_reads_every_input_without_entangling(circuit):
     control = separable(circuit)
     assert all(len(gate.wires) == 1 or gate.name == "swap" for gate in control.gates)

@@ -50,7 +50,7 @@ def test_random_circuits_follow_their_seed():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda c, x: c.ry(0, x[0]), "Angles come before wires"),
+        (lambda c, x: c.ry(0, x[0]), "Angles come first"),
         (lambda c, x: c.h(2), "from 0 to 1"),
         (lambda c, x: c.cx(1, 1), "different qubits"),
         (lambda c, x: c.ry(math.sin(x[0]), 0), "sums and products"),

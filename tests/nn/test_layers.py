@@ -25,6 +25,8 @@ LAYERS = {
     "dense": lambda: (qx.nn.QuantumLayer(qx.circuits.zz_circuit(4, 2)), torch.rand(3, 4)),
     "fixed polynomial": lambda: (qx.nn.Quanv2d(qx.circuits.ring(), 2, 2), torch.rand(3, 2, 4, 5)),
     "trained polynomial": lambda: (qx.nn.Quanv2d(qx.circuits.ry_cx_circuit(), 2, padding=1), torch.rand(3, 1, 3, 3)),
+    "Gaussian": lambda: (qx.nn.QuantumLayer(qx.circuits.cv_qnn(2, blocks=1)), torch.rand(3, 4)),
+    "Fock": lambda: (qx.nn.QuantumLayer(qx.circuits.cv_qnn(2, 2, blocks=1), cutoff=4), torch.rand(3, 4)),
     "state vector": lambda: (qx.nn.Quanv2d(scaled_inputs(), 2), torch.rand(3, 2, 3, 3)),
 }
 

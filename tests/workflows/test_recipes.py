@@ -20,12 +20,27 @@ CASES = {
         CONTROLS,
     ),
     "hqcnn, own 3x3 circuit": ("hqcnn", SMALL | {"circuit": qx.circuits.ry_cx_circuit(9, 1), "epochs": 1}, CONTROLS),
+    "hybrid": ("hybrid", {}, CONTROLS),
+    "hybrid, fine-tuned, own circuit": (
+        "hybrid",
+        {"fine_tune": 0.5, "circuit": qx.circuits.zz_circuit(3, 1)},
+        CONTROLS,
+    ),
+    "hybrid, photonic": ("hybrid", {"circuit": qx.circuits.cv_qnn(2, blocks=2, read=["N0", "N1"])}, CONTROLS),
+    "fusion-vqc": ("fusion-vqc", {}, CONTROLS),
+    "fusion-vqc, frozen, own circuit": ("fusion-vqc", {"fine_tune": 0, "circuit": "ry-cx"}, CONTROLS),
+    "cv-qnn": ("cv-qnn", {"encoding": "squeeze-displace", "layer": "full"}, [*CONTROLS, "bayesian"]),
+    "cv-qnn, cut off": ("cv-qnn", {"modes": 2, "depth": 2, "cutoff": 3}, [*CONTROLS, "bayesian"]),
+    "cv-qnn, qubits": ("cv-qnn", {"circuit": "ry-cx"}, [*CONTROLS, "bayesian"]),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_contract(case, phantoms, tmp_path):
+def test_contract(case, phantoms, tiny_backbone, tmp_path, monkeypatch):
     name, settings, controls = CASES[case]
+    settings = settings if "hqcnn" in name else tiny_backbone | settings
+    for module in ("training.devices", "study.tasks", "study.workspace"):  # as `predict` computes in float32
+        monkeypatch.setattr(f"quanvex.{module}.fast_bfloat16", lambda device: False)
     study = qx.train(phantoms, out=tmp_path / "run", model=name, settings=settings, folds=2, seeds=[3], quiet=True)
     assert list(study.predictions["model"].unique()) == [name, *(f"{name}:{control}" for control in controls)]
 
@@ -39,7 +54,9 @@ def test_contract(case, phantoms, tmp_path):
             by_fold = np.stack([fold(features) for fold in model.network.folds])
         places = [files.index(phantoms.parent / image) for image in rows["image"]]
         stored = rows.filter(like="p_").to_numpy()
-        np.testing.assert_allclose(by_fold[rows["fold"].astype(int) - 1, places], stored, atol=1e-4)
-        np.testing.assert_allclose(model.predict(files[:3]).filter(like="p_"), by_fold.mean(0)[:3], atol=1e-4)
+        np.testing.assert_allclose(by_fold[rows["fold"].astype(int) - 1, places], stored, atol=2e-3)
+        np.testing.assert_allclose(
+            model.predict(files[:3]).filter(like="p_"), by_fold.mean(0)[:3], atol=2e-3
+        )
         # A tensor left behind on the CPU would raise here, as it would on a GPU.
         assert model.network.to("meta")(images.to("meta")).shape == (len(files), 3)

@@ -1,8 +1,10 @@
 """Circuits as data, and ready-made ones."""
 
 from quanvex.circuits.angles import Angle, inputs, weights
+from quanvex.circuits.base import BaseCircuit, Gate
 from quanvex.circuits.library import (
     chain,
+    cv_qnn,
     random_circuit,
     ring,
     ry_cx_circuit,
@@ -12,15 +14,20 @@ from quanvex.circuits.library import (
     zz_circuit,
     zz_feature_map,
 )
-from quanvex.circuits.loading import READY, load_circuit
-from quanvex.circuits.qubit import Circuit, Gate
+from quanvex.circuits.loading import READY, circuit_from_dict, load_circuit
+from quanvex.circuits.photonic import PhotonicCircuit
+from quanvex.circuits.qubit import Circuit
 
 __all__ = [
     "READY",
     "Angle",
+    "BaseCircuit",
     "Circuit",
     "Gate",
+    "PhotonicCircuit",
     "chain",
+    "circuit_from_dict",
+    "cv_qnn",
     "inputs",
     "load_circuit",
     "random_circuit",

@@ -1,14 +1,15 @@
 """A circuit as text."""
 
-from quanvex.circuits.qubit import Circuit, Gate
+from quanvex.circuits.base import BaseCircuit, Gate
 
 _MARKS = {"cx": ["●", "X"], "cz": ["●", "●"], "swap": ["╳", "╳"], "cswap": ["●", "╳", "╳"]}  # noqa: RUF001
+_OPTICAL = {"displace": "D", "squeeze": "S", "beamsplit": "BS", "rotate": "R", "kerr": "K"}
 
 
-def draw(circuit: Circuit, width: int = 110) -> str:
+def draw(circuit: BaseCircuit, width: int = 110) -> str:
     """The wires, with time running to the right and going on below where it passes `width`."""
     columns: list[dict[int, str]] = []
-    free = [0] * circuit.qubits
+    free = [0] * circuit.wires
     for gate in circuit.gates:
         span = range(min(gate.wires), max(gate.wires) + 1)
         place = max(free[wire] for wire in span)
@@ -20,8 +21,8 @@ def draw(circuit: Circuit, width: int = 110) -> str:
         for wire in span:
             free[wire] = place + 1
 
-    margin = len(str(circuit.qubits - 1)) + 2
-    names = [("" if line % 2 else f"{line // 2}: ").rjust(margin) for line in range(2 * circuit.qubits - 1)]
+    margin = len(str(circuit.wires - 1)) + 2
+    names = [("" if line % 2 else f"{line // 2}: ").rjust(margin) for line in range(2 * circuit.wires - 1)]
     blocks = [names]
     for column in columns:
         size = max(map(len, column.values())) + 2
@@ -36,6 +37,8 @@ def _labels(gate: Gate) -> list[str]:
     if gate.name in _MARKS:
         return _MARKS[gate.name]
     angles = f"({', '.join(map(str, gate.angles))})" if gate.angles else ""
+    if gate.name in _OPTICAL:
+        return [_OPTICAL[gate.name] + angles, "BS"][: len(gate.wires)]
     if gate.name.startswith("cr"):
         return ["●", gate.name[1:].upper() + angles]
     return [gate.name.upper() + angles]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from quanvex.circuits.angles import Angle, inputs, weights
+from quanvex.circuits.photonic import PhotonicCircuit
 from quanvex.circuits.qubit import Circuit
 from quanvex.errors import QuanvexError
 
@@ -63,6 +64,42 @@ def random_circuit(qubits: int = 4, layers: int = 2, *, seed: int = 0, trainable
         for control, target in pairwise(sorted(range(qubits), key=lambda _: draw())):
             circuit.cx(control, target)
     return _read_all(circuit)
+
+
+def cv_qnn(
+    modes: int = 4,
+    layers: int = 1,
+    *,
+    full: bool = False,
+    squeeze_first: bool = False,
+    squeezing: float = 0.1,
+    blocks: int = 4,
+    read: Sequence[str] = ("N0",),
+) -> PhotonicCircuit:
+    """The network of Sonawane et al., on 4 * `blocks` inputs. The blocks go to the modes in turn.
+
+    The quarters of the inputs are the displacements' sizes, their phases, the squeezings' sizes (times `squeezing`) and
+    their phases. A simplified layer is an interferometer, displacement and Kerr gates, with 5 modes - 2 weights. A
+    `full` one begins with a further interferometer and squeezing, and has 9 modes - 4.
+    """
+    circuit, x = PhotonicCircuit(modes), inputs(4 * blocks)
+    for block in range(blocks):
+        size, phase, squeeze_size, squeeze_phase = x[block::blocks]
+        gates = [("displace", [size, phase]), ("squeeze", [squeezing * squeeze_size, squeeze_phase])]
+        for name, angles in gates[:: -1 if squeeze_first else 1]:
+            circuit.add(name, angles, [block % modes])
+    w = iter(weights(layers * (9 * modes - 4 if full else 5 * modes - 2)))
+    for _ in range(layers):
+        for active in ["squeeze", "displace"] if full else ["displace"]:
+            for mode in reversed(range(modes - 1)):  # downwards, so that mode 0 sees every input
+                circuit.beamsplit(next(w), next(w), mode, mode + 1)
+            for mode in range(modes):
+                circuit.rotate(next(w), mode)
+            for mode in range(modes):
+                circuit.add(active, [next(w), 0], [mode])
+        for mode in range(modes):
+            circuit.kerr(next(w), mode)
+    return circuit.expect(*read)
 
 
 def zz_feature_map(circuit: Circuit, x: Sequence[Angle]) -> Circuit:

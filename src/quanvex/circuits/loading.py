@@ -6,12 +6,15 @@ import runpy
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from quanvex.circuits import library
+from quanvex.circuits.base import BaseCircuit
+from quanvex.circuits.photonic import PhotonicCircuit
 from quanvex.circuits.qubit import Circuit
 from quanvex.errors import QuanvexError
 
-READY: dict[str, Callable[[], Circuit]] = {
+READY: dict[str, Callable[[], BaseCircuit]] = {
     "ring": library.ring,
     "tree": library.tree,
     "chain": library.chain,
@@ -19,10 +22,15 @@ READY: dict[str, Callable[[], Circuit]] = {
     "ry-cx": library.ry_cx_circuit,
     "zz": library.zz_circuit,
     "random": library.random_circuit,
+    "photonic": library.cv_qnn,
 }
 
 
-def load_circuit(source: str | os.PathLike[str]) -> Circuit:
+def circuit_from_dict(data: Any) -> BaseCircuit:
+    return (PhotonicCircuit if isinstance(data, dict) and "modes" in data else Circuit).from_dict(data)
+
+
+def load_circuit(source: str | os.PathLike[str]) -> BaseCircuit:
     """A ready circuit by name, a JSON file, or a Python file that is run and must define `circuit`."""
     if isinstance(source, str) and source in READY:
         return READY[source]()
@@ -32,20 +40,20 @@ def load_circuit(source: str | os.PathLike[str]) -> Circuit:
     if path.suffix.lower() == ".py":
         return _from_script(path)
     try:
-        return Circuit.from_dict(json.loads(path.read_bytes()))
+        return circuit_from_dict(json.loads(path.read_bytes()))
     except QuanvexError as error:
         raise QuanvexError(f"{path}: {error}") from None
     except ValueError as error:
         raise QuanvexError(f"{path} is not a circuit in JSON or a .py file: {error}.") from None
 
 
-def _from_script(path: Path) -> Circuit:
+def _from_script(path: Path) -> BaseCircuit:
     try:
         circuit = runpy.run_path(str(path)).get("circuit")
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise QuanvexError(f"{where}: {type(error).__name__}: {error}") from error
-    if not isinstance(circuit, Circuit):
-        raise QuanvexError(f"{path} must set a variable `circuit` to a qx.Circuit.")
+    if not isinstance(circuit, BaseCircuit):
+        raise QuanvexError(f"{path} must set a variable `circuit` to a qx.Circuit or qx.PhotonicCircuit.")
     return circuit

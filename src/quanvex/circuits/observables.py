@@ -1,4 +1,4 @@
-"""Observables: weighted sums of Pauli strings, written like `X2 Z3` or `0.5 Z0 + 0.5 Z1`."""
+"""Observables: weighted sums, written like `X2 Z3`, `N0` or `0.5 Z0 + 0.5 Z1`."""
 
 import re
 from dataclasses import dataclass
@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 from quanvex.errors import QuanvexError
 
-_FACTOR = r"([XYZ])(\d+)"
+_FACTOR = r"([XYZNP])(\d+)"
 _TERM = re.compile(rf"\s*([+-]?)\s*(\d*\.?\d+(?:E[+-]?\d\d?)?)?\s*\*?((?:\s*{_FACTOR})+)\s*")
 
 
-class PauliTerm(NamedTuple):
+class Product(NamedTuple):
     coefficient: float
-    factors: tuple[tuple[int, str], ...]  # (qubit, letter), by qubit
+    factors: tuple[tuple[int, str], ...]  # (wire, letter), by wire
 
 
 @dataclass(frozen=True)
 class Observable:
-    terms: tuple[PauliTerm, ...]
+    terms: tuple[Product, ...]
 
     @property
-    def qubits(self) -> set[int]:
-        return {qubit for term in self.terms for qubit, _ in term.factors}
+    def wires(self) -> set[int]:
+        return {wire for term in self.terms for wire, _ in term.factors}
 
     def __str__(self) -> str:
         text = ""
@@ -31,22 +31,25 @@ class Observable:
         return text.removeprefix(" + ").strip()
 
 
-def parse_observable(text: str) -> Observable:
+def parse_observable(text: str, letters: str) -> Observable:
+    """`letters` is "XYZ" for qubits, whose terms may be products, and "NXP" for modes, whose terms may not."""
+    examples = "'Z0', 'X2 Z3' or '0.5 Z0 + 0.5 Z1'" if letters == "XYZ" else "'N0', 'X1', 'P1' or '0.5 N0 + 0.5 N1'"
     malformed = QuanvexError(
-        f"Cannot read the observable {text!r}. Write a Pauli letter and a qubit for each factor, "
-        "like 'Z0', 'X2 Z3' or '0.5 Z0 + 0.5 Z1', and give each observable as its own argument."
+        f"Cannot read the observable {text!r}. Write it like {examples}, and give each as its own argument."
     )
     if not isinstance(text, str):
         raise malformed
-    terms: list[PauliTerm] = []
+    terms: list[Product] = []
     position = 0
     while position < len(text) or not terms:
         match = _TERM.match(text.upper(), position)
         if not match or (terms and not match[1]):
             raise malformed
-        factors = sorted((int(qubit), letter) for letter, qubit in re.findall(_FACTOR, match[3]))
+        factors = sorted((int(wire), letter) for letter, wire in re.findall(_FACTOR, match[3]))
+        if any(letter not in letters for _, letter in factors) or (letters != "XYZ" and len(factors) > 1):
+            raise malformed
         if len(dict(factors)) < len(factors):
             raise QuanvexError(f"The observable {text!r} names one qubit twice in a product.")
-        terms.append(PauliTerm(float(match[1] + (match[2] or "1")), tuple(factors)))
+        terms.append(Product(float(match[1] + (match[2] or "1")), tuple(factors)))
         position = match.end()
     return Observable(tuple(terms))

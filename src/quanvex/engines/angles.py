@@ -25,12 +25,13 @@ class AngleTable:
         columns = [[factor + 1 for factor in factors] + [0] * (degree - len(factors)) for _, factors in terms]
         self._columns = torch.tensor(columns, dtype=torch.long).reshape(-1, degree).T
 
-    def __call__(self, symbols: Tensor) -> Tensor:
-        """(batch, inputs + weights) to (batch, angles)."""
+    def __call__(self, x: Tensor, w: Tensor | None = None) -> Tensor:
+        """(batch, inputs) and (weights,) to (batch, angles)."""
+        symbols = x if w is None else torch.cat([x, w.expand(x.shape[0], -1)], 1)
         padded = torch.nn.functional.pad(symbols, (1, 0), value=1.0)
         products = symbols.new_tensor(self.coefficients)
         for columns in self._columns.to(symbols.device):
-            products = products * padded[:, columns]
+            products = products * padded.index_select(1, columns)
         return symbols.new_zeros(symbols.shape[0], len(self._sums)).index_add(
             1, self._rows.to(symbols.device), products
         )

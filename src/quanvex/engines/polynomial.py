@@ -22,6 +22,8 @@ from quanvex.engines.window import Window, layout
 class Polynomial:
     """Maps images (planes, channels, H, W) and weights to (planes, n_outputs, output height, output width)."""
 
+    name = "polynomial"
+
     @staticmethod
     def if_cheaper(program: Program) -> Polynomial | None:
         """The polynomial, unless the circuit has none or the state vector takes less work per patch."""

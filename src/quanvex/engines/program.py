@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from quanvex.circuits import Angle, Circuit
 from quanvex.engines.pauli import Pauli, pauli_form
-from quanvex.errors import QuanvexError
 
 
 class Step(NamedTuple):
@@ -53,10 +52,6 @@ class Program:
 
 
 def compile_circuit(circuit: Circuit) -> Program:
-    if not isinstance(circuit, Circuit):
-        raise QuanvexError(f"Expected a qx.Circuit, but got a {type(circuit).__name__}.")
-    if not circuit.observables:
-        raise QuanvexError('The circuit has no output. Say what to read, for example circuit.expect("Z0").')
     rotations, readings = pauli_form(circuit)
     basis = _Basis()
     steps = []

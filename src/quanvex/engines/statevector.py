@@ -24,6 +24,8 @@ _SIGNS = {np.dtype(kind): rotations.SIGNS.astype(kind) for kind in (np.float32, 
 class StateVector:
     """Maps inputs (batch, n_inputs) and weights (n_weights,) of one float32 or float64 type to (batch, n_outputs)."""
 
+    name = "state vector"
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self._require_memory(4)
@@ -47,17 +49,14 @@ class StateVector:
 
     def plain(self, x: Tensor, w: Tensor) -> Tensor:
         """PyTorch operations under autograd, which keeps a state per gate."""
-        return plain.expectations(self.program, self._angles_of(x, w))
+        return plain.expectations(self.program, self._angles(x, w))
 
     def adjoint(self, x: Tensor, w: Tensor) -> Tensor:
         """PyTorch operations on any device, in memory that grows with neither depth nor batch size."""
-        return _Adjoint.apply(self._angles_of(x, w), self.program)
+        return _Adjoint.apply(self._angles(x, w), self.program)
 
     def fused(self, x: Tensor, w: Tensor) -> Tensor:
         return _Fused.apply(x, w, self)
-
-    def _angles_of(self, x: Tensor, w: Tensor) -> Tensor:
-        return self._angles(torch.cat([x, w.expand(x.shape[0], -1)], 1))
 
     def _require_memory(self, itemsize: int) -> int:
         """How many threads can each have a state and its adjoint."""

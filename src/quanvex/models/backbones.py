@@ -96,7 +96,7 @@ class Backbone(nn.Module):
             maps = self.model.forward_intermediates(x, indices=indices, intermediates_only=True)
         if not self.two_depths:
             return maps[0]
-        pooled = [nn.functional.adaptive_avg_pool2d(own, maps[-1].shape[2:]).movedim(1, -1) for own in maps]
+        pooled = [nn.functional.adaptive_avg_pool2d(own, maps[-1].shape[2]).movedim(1, -1) for own in maps]
         return torch.cat([nn.functional.layer_norm(own, own.shape[-1:]) for own in pooled], -1).movedim(-1, 1)
 
     def _as_map(self, features: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """Scalers and reducers. Each learns from training rows through `fit`, without labels, and then stays fixed."""
 
-from collections.abc import Sequence
-
 import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
@@ -53,12 +51,10 @@ class MinMax(nn.Module):
 
     least: Tensor
     span: Tensor
-    high: Tensor
 
-    def __init__(self, width: int, low: float = 0.0, high: float | Sequence[float] = 1.0) -> None:
+    def __init__(self, width: int, low: float = 0.0, high: float = 1.0) -> None:
         super().__init__()
-        self.low = low
-        self.register_buffer("high", torch.tensor(high) * torch.ones(width))
+        self.low, self.high = low, high
         self.register_buffer("least", torch.zeros(width))
         self.register_buffer("span", torch.ones(width))
 
@@ -74,8 +70,8 @@ class MinMax(nn.Module):
 def fit_in_turn(layers: nn.Sequential, rows: Tensor) -> None:
     """Fit each layer that has `fit` to what the layers before it make of the rows."""
     last = max((at for at, layer in enumerate(layers) if hasattr(layer, "fit")), default=-1)
-    for at, layer in enumerate(layers[: last + 1].eval()):  # type: ignore[arg-type]
+    for at, layer in enumerate(layers[: last + 1].eval()):
         if hasattr(layer, "fit"):
-            layer.fit(rows)
+            layer.fit(rows)  # type: ignore[operator]
         if at < last:
             rows = torch.cat([layer(part) for part in rows.split(16)])

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from quanvex.circuits import Circuit
+from quanvex.circuits import circuit_from_dict
 from quanvex.errors import QuanvexError
-from quanvex.models import fitted, vision
+from quanvex.models import fitted, readouts, vision
 from quanvex.models.backbones import Backbone
+from quanvex.models.bayesian import BayesianLinear
 from quanvex.models.plan import Blueprint
 from quanvex.nn import QuantumLayer, Quanv2d
 
@@ -32,16 +33,18 @@ class Affine(nn.Module):
         return x * self.scale + self.shift
 
 
-_TORCH = ["AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Conv2d", "Dropout", "Flatten", "LeakyReLU", "Linear"]
-_TORCH += ["MaxPool2d", "ReLU", "Sigmoid", "Tanh"]
+_KINDS: list[type[nn.Module]] = [
+    *(nn.AvgPool2d, nn.BatchNorm1d, nn.BatchNorm2d, nn.Conv2d, nn.Dropout, nn.Flatten, nn.LeakyReLU, nn.Linear),
+    *(nn.MaxPool2d, nn.ReLU, nn.Sigmoid, nn.Tanh),
+    *(Affine, Backbone, BayesianLinear, HeLinear, readouts.OneLogit, readouts.PhotonReadout),
+    *(fitted.Components, fitted.MinMax, fitted.Standardise),
+    *(vision.AttentionPool, vision.Augment, vision.MeanPool, vision.SqueezeExcite, vision.Tokens, vision.WithMirror),
+]
 
 LAYERS: dict[str, Callable[..., nn.Module]] = {
-    **{name: getattr(nn, name) for name in _TORCH},
-    **{kind.__name__: kind for kind in [Affine, Backbone, HeLinear]},
-    **{kind.__name__: kind for kind in [fitted.Components, fitted.MinMax, fitted.Standardise]},
-    **{name: getattr(vision, name) for name in ["AttentionPool", "Augment", "MeanPool", "Tokens", "WithMirror"]},
-    "QuantumLayer": lambda circuit, **rest: QuantumLayer(Circuit.from_dict(circuit), **rest),
-    "Quanv2d": lambda circuit, **rest: Quanv2d(Circuit.from_dict(circuit), **rest),
+    **{kind.__name__: kind for kind in _KINDS},
+    "QuantumLayer": lambda circuit, **rest: QuantumLayer(circuit_from_dict(circuit), **rest),
+    "Quanv2d": lambda circuit, **rest: Quanv2d(circuit_from_dict(circuit), **rest),
 }
 
 

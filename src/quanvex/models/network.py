@@ -17,19 +17,19 @@ def joined(features: Sequence[Tensor]) -> Tensor:
 class Classifier(nn.Module):
     """From the branches' joined features to probabilities: what one fold and seed train."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, classes: int) -> None:
         super().__init__()
-        self.fitted, self.head, self.calibration = build(plan.fitted), build(plan.head), Calibration()
+        self.fitted, self.head, self.calibration = build(plan.fitted), build(plan.head), Calibration(classes)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.calibration(self.head(self.fitted(features)))
 
 
 class FoldNetwork(nn.Module):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, classes: int) -> None:
         super().__init__()
         self.tuned = nn.ModuleList(build(branch.tuning.layers if branch.tuning else []) for branch in plan.branches)
-        self.classifier = Classifier(plan)
+        self.classifier = Classifier(plan, classes)
 
     def forward(self, *features: Tensor) -> Tensor:
         return self.classifier(joined([tuned(part) for tuned, part in zip(self.tuned, features, strict=True)]))
@@ -38,10 +38,10 @@ class FoldNetwork(nn.Module):
 class Network(nn.Module):
     """From preprocessed images in [0, 1], one batch per branch, to the mean of the folds' probabilities."""
 
-    def __init__(self, plan: Plan, folds: int) -> None:
+    def __init__(self, plan: Plan, classes: int, folds: int) -> None:
         super().__init__()
         self.frozen = nn.ModuleList(build(branch.frozen) for branch in plan.branches)
-        self.folds = nn.ModuleList(FoldNetwork(plan) for _ in range(folds))
+        self.folds = nn.ModuleList(FoldNetwork(plan, classes) for _ in range(folds))
 
     def forward(self, *images: Tensor) -> Tensor:
         features = [frozen(batch) for frozen, batch in zip(self.frozen, images, strict=True)]

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.training.settings import Training
+from quanvex.training.thresholds import Decision
 
 Blueprint = list[dict[str, Any]]  # each layer's name under "layer", and its arguments
 
@@ -41,6 +42,8 @@ class Plan(_Value):
     fitted: Blueprint = []  # scalers and reducers, fitted to the training rows in turn
     head: Blueprint  # trained per fold and seed
     training: Training
+    decision: Decision | None = None  # for two classes; without it, the most probable class is predicted
+    reuses_head: bool = False  # the head is the one that the first branch was tuned under, and trains no further
 
     @property
     def circuits(self) -> list[dict[str, Any]]:

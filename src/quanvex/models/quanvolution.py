@@ -2,14 +2,14 @@
 
 import math
 
-from quanvex.circuits import Circuit
+from quanvex.circuits import BaseCircuit
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.errors import QuanvexError
 from quanvex.models.plan import Blueprint, Branch, Plan, dense, layer
 from quanvex.training.settings import Training
 
 
-def patch_side(circuit: Circuit) -> int:
+def patch_side(circuit: BaseCircuit) -> int:
     side = math.isqrt(circuit.n_inputs)
     if not side or side**2 != circuit.n_inputs:
         raise QuanvexError(
@@ -18,13 +18,13 @@ def patch_side(circuit: Circuit) -> int:
     return side
 
 
-def quanvolution(circuit: Circuit) -> Blueprint:
+def quanvolution(circuit: BaseCircuit) -> Blueprint:
     """On patches that do not overlap."""
     side = patch_side(circuit)
     return [layer("Quanv2d", circuit=circuit.to_dict(), kernel_size=side, stride=side)]
 
 
-def convolution_like(circuit: Circuit, channels: int = 1) -> Blueprint:
+def convolution_like(circuit: BaseCircuit, channels: int = 1) -> Blueprint:
     """The classical layer shaped like `quanvolution(circuit)`: average pooling, unless it must learn or fan out."""
     side = patch_side(circuit)
     if circuit.n_outputs == 1 and not circuit.n_weights:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
 
-from quanvex.circuits import READY, Circuit, load_circuit
+from quanvex.circuits import READY, BaseCircuit, load_circuit
 from quanvex.data.splits import PaperSplit
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
@@ -19,15 +19,15 @@ DEFAULT_VARIANT = "default"
 MAX_VARIANTS = 200
 
 
-def _as_circuit(value: Any) -> Circuit:
+def _as_circuit(value: Any) -> BaseCircuit:
     if isinstance(value, str | os.PathLike):
         return load_circuit(value)
-    if not isinstance(value, Circuit):
+    if not isinstance(value, BaseCircuit):
         raise QuanvexError(f"give a qx.Circuit, a ready circuit's name or a file, not a {type(value).__name__}")
     return value
 
 
-CircuitSetting = Annotated[Circuit, PlainValidator(_as_circuit), PlainSerializer(lambda circuit: circuit.to_dict())]
+CircuitSetting = Annotated[BaseCircuit, PlainValidator(_as_circuit), PlainSerializer(lambda circuit: circuit.to_dict())]
 Epochs = Annotated[int, Field(ge=1, le=100_000, description="Passes over the training images")]
 BatchSize = Annotated[int, Field(ge=2, description="Samples per step")]
 LearningRate = Annotated[float, Field(gt=0, allow_inf_nan=False, description="Learning rate at the start")]
@@ -62,7 +62,7 @@ def _file_tag(path: str) -> str:
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, Circuit):
+    if isinstance(value, BaseCircuit):
         return next((name for name, make in READY.items() if make() == value), f"custom-{digest(value.to_dict())[:6]}")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 

@@ -27,11 +27,12 @@ class SavedModel(BaseModel):
     window: tuple[float, float] | None
     plan: Plan
     folds: int
+    threshold: float | None  # the mean over the folds
     weights: dict[str, str]  # from a submodule's path in `Network` to its file's stem
 
     def network(self, folder: Path) -> Network:
         with torch.random.fork_rng(devices=[]):
-            network = Network(self.plan, self.folds)
+            network = Network(self.plan, len(self.classes), self.folds)
         for submodule, stem in self.weights.items():
             load_weights(network.get_submodule(submodule), weights_path(folder, stem))
         return network.eval()
@@ -41,9 +42,12 @@ def weights_path(folder: Path, stem: str) -> Path:
     return folder / f"{stem}.safetensors"
 
 
+def arrays_of(module: torch.nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in module.state_dict().items()}
+
+
 def save_weights(module: torch.nn.Module, path: Path) -> None:
-    state = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
-    write(path, safetensors.torch.save(state))
+    write(path, safetensors.numpy.save(arrays_of(module)))
 
 
 def load_weights(module: torch.nn.Module, path: Path) -> None:

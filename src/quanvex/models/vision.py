@@ -43,17 +43,20 @@ class WithMirror(nn.Module):
 
 
 class Tokens(nn.Module):
-    """(N * views, C, H, W) maps of unit variance to (N, views * h * w, C), scaled to fill a signed byte."""
+    """(N * views, C, H, W) maps of unit variance to (N, views * h * w, C), scaled to fill a signed byte.
 
-    def __init__(self, views: int, grid: int) -> None:
+    Tokens that are cached as bytes are `rounded` here, so that prediction sees what training saw.
+    """
+
+    def __init__(self, views: int, grid: int, rounded: bool) -> None:
         super().__init__()
-        self.views, self.grid = views, grid
+        self.views, self.grid, self.rounded = views, grid, rounded
 
     def forward(self, maps: Tensor) -> Tensor:
         if maps.shape[2] > self.grid:
             maps = nn.functional.adaptive_avg_pool2d(maps, self.grid)
         tokens = maps.flatten(2).transpose(1, 2).unflatten(0, (-1, self.views)).flatten(1, 2)
-        return (12 * tokens).clamp(-127, 127)
+        return (12 * tokens).round().clamp(-127, 127) if self.rounded else 12 * tokens
 
 
 class AttentionPool(nn.Module):
@@ -93,3 +96,15 @@ class AttentionPool(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         embedded, weights = self.attend(tokens)
         return (weights @ embedded).flatten(1)
+
+
+class SqueezeExcite(nn.Module):
+    """Weigh each channel by a gate that is learned from all channels' means."""
+
+    def __init__(self, channels: int, reduction: int = 16) -> None:
+        super().__init__()
+        hidden = max(channels // reduction, 4)
+        self.gate = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, channels), nn.Sigmoid())
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps * self.gate(maps.mean((2, 3)))[:, :, None, None]

@@ -1,12 +1,12 @@
 """What the circuit layers share: the weights, and the handling of precision and device."""
 
 import copy
-import math
 
 import torch
 from torch import Tensor
 
-from quanvex.circuits import Circuit
+from quanvex.circuits import BaseCircuit
+from quanvex.engines.choice import random_weights, require_readable
 from quanvex.errors import QuanvexError
 
 _EXACT = (torch.float32, torch.float64)
@@ -15,14 +15,15 @@ _EXACT = (torch.float32, torch.float64)
 class CircuitLayer(torch.nn.Module):
     """Holds a copy of the circuit, so that later edits of the original do not reach it.
 
-    `weight` is one flat Parameter in the order of `qx.weights`, drawn uniformly from [0, 2 pi). A circuit without
-    weights has an empty buffer there, and so no parameters.
+    `weight` is one flat Parameter in the order of `qx.weights`, drawn uniformly from [0, 2 pi), except that
+    photonic sizes start near 0. A circuit without weights has an empty buffer there, and so no parameters.
     """
 
     weight: Tensor
 
-    def __init__(self, circuit: Circuit, device: torch.device | str | None, dtype: torch.dtype | None) -> None:
+    def __init__(self, circuit: BaseCircuit, device: torch.device | str | None, dtype: torch.dtype | None) -> None:
         super().__init__()
+        require_readable(circuit)
         self.circuit = copy.copy(circuit)
         weight = torch.empty(circuit.n_weights, device=device, dtype=dtype)
         if circuit.n_weights:
@@ -32,7 +33,8 @@ class CircuitLayer(torch.nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        torch.nn.init.uniform_(self.weight, 0, math.tau)
+        with torch.no_grad():
+            self.weight.copy_(random_weights(self.circuit))
 
     @torch.compiler.disable  # the kernels are compiled already
     def forward(self, x: Tensor) -> Tensor:

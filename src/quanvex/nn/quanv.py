@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quanvex.circuits import Circuit
+from quanvex.circuits import BaseCircuit, Circuit
+from quanvex.engines.choice import row_engine
 from quanvex.engines.polynomial import Polynomial
 from quanvex.engines.program import compile_circuit
-from quanvex.engines.statevector import StateVector
 from quanvex.engines.window import Window
 from quanvex.errors import QuanvexError, unknown
 from quanvex.nn.base import CircuitLayer
@@ -30,7 +30,7 @@ class Quanv2d(CircuitLayer):
 
     def __init__(
         self,
-        circuit: Circuit,
+        circuit: BaseCircuit,
         kernel_size: Pair,
         stride: Pair = 1,
         padding: Pair | str = 0,
@@ -40,7 +40,6 @@ class Quanv2d(CircuitLayer):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        program = compile_circuit(circuit)
         super().__init__(circuit, device, dtype)
         self.kernel_size = _pair("kernel_size", kernel_size, 1)
         self.stride = _pair("stride", stride, 1)
@@ -58,12 +57,13 @@ class Quanv2d(CircuitLayer):
                 f"A {self.kernel_size[0]}x{self.kernel_size[1]} patch needs a circuit with {pixels} inputs, or a "
                 f"multiple of that for several channels, but this one has {circuit.n_inputs}."
             )
-        self._engine = Polynomial.if_cheaper(program) or StateVector(program)
+        polynomial = Polynomial.if_cheaper(compile_circuit(circuit)) if isinstance(circuit, Circuit) else None
+        self._engine = polynomial or row_engine(circuit)
 
     @property
     def engine(self) -> str:
-        """The method that the layer chose: "polynomial" or "state vector"."""
-        return "polynomial" if isinstance(self._engine, Polynomial) else "state vector"
+        """The method that the layer chose: "polynomial", or one of `QuantumLayer`'s."""
+        return self._engine.name
 
     def _run(self, x: Tensor, w: Tensor) -> Tensor:
         if x.ndim == 3:

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from quanvex.analysis import analyse
-from quanvex.circuits import Circuit
+from quanvex.circuits import circuit_from_dict
 from quanvex.report import figures, tables
 from quanvex.report.html import data_uri, render
 from quanvex.report.tables import Summary
@@ -50,11 +50,12 @@ def _section(experiment: Experiment, results: Results, summary: Summary) -> dict
         "scores": tables.scores([model | {"variant": "default"} for model in models]),
         "comparisons": tables.comparisons(rows_of(experiment, summary["comparisons"])),
         "per_class": tables.per_class(models[0], classes),
+        "remarks": tables.remarks(models, classes),
         "against_controls": inline(figures.against_controls(models)),
         "confusion": [inline(figures.confusion_matrix(model, classes)) for model in models[:2]],
         "learning": [
             inline(figures.learning_curves(outcomes, "loss", "Training loss")),
             inline(figures.learning_curves(outcomes, "val_accuracy", "Validation accuracy")),
         ],
-        "analysis": analyse(Circuit.from_dict(experiment.members[experiment.model].plan.circuits[0])),
+        "analysis": analyse(circuit_from_dict(experiment.members[experiment.model].plan.circuits[0])),
     }

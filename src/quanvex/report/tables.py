@@ -76,6 +76,24 @@ def folds(sizes: dict[str, dict[str, int]]) -> pd.DataFrame:
     return pd.DataFrame({"Fold": name} | {titles[p]: f"{n:,}" for p, n in fold.items()} for name, fold in sizes.items())
 
 
+def remarks(models: list[Summary], classes: list[str]) -> list[str]:
+    """Thresholds, kept norms and uncertainties, for the models that have them."""
+    lines = []
+    for model in models:
+        parts = []
+        if model["threshold"] is not None:
+            parts.append(f"calls {classes[model['positive']]} from a probability of {model['threshold']:.3f}")
+        if norm := model.get("kept_norm"):
+            parts.append(
+                f"keeps {norm['mean']:.1%} of the state's norm within its cutoff (at least {norm['least']:.1%})"
+            )
+        if spread := model.get("uncertainty"):
+            right, wrong = ("undefined" if value is None else f"{value:.3f}" for value in spread.values())
+            parts.append(f"has a posterior deviation of {right} when right and {wrong} when wrong")
+        lines += [f"{model['model']} {', and '.join(parts)}."] * bool(parts)
+    return lines
+
+
 def left_out(counts: dict[str, int]) -> list[str]:
     return [f"{count:,} left out of the score: {reason}." for reason, count in counts.items()]
 

@@ -9,6 +9,7 @@ CONTROLS = {
     "classical": "the circuit replaced by a classical layer of like size",
     "separable": "the circuit without its entangling gates, still reading every input",
     "linear": "logistic regression on what the circuit is fed",
+    "bayesian": "the Bayesian head that the backbone was trained under, on all its features",
 }
 
 

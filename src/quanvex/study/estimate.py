@@ -64,7 +64,7 @@ def estimate(space: Workspace, tasks: Pending) -> Estimate:
             row = rows_in[0] if len(rows_in) == 1 else np.concatenate([part.ravel() for part in rows_in])
             row = np.zeros(output_shape(plan.fitted, row.shape), np.float32) if plan.fitted else row
             step, size = probes.step(plan.head, row, plan.training)
-            total.seconds += step * _steps(fold, plan.training, len(fold.test))
+            total.seconds += step * _steps(fold, plan.training, len(fold.test)) * (not plan.reuses_head)
             total.run_bytes += size * head.saved + 300 * (len(fold.test) + plan.training.epochs)
         frozen = {digest(b.frozen): b for head in tasks.heads if head.saved for b in head.plan.branches}
         total.run_bytes += sum(probes.branch(branch)[2] for branch in frozen.values())

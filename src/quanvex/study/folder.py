@@ -1,15 +1,18 @@
 """The run folder: whose it is, who may write to it, and which models have finished in it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from quanvex.errors import QuanvexError, listing
-from quanvex.files import PARTIAL, private_folder, write_json
+from quanvex.files import PARTIAL, private_folder, write, write_json
 from quanvex.models.plan import Plan
 from quanvex.models.saved import FORMAT, read_versioned
 
@@ -59,6 +62,19 @@ class RunFolder:
 
     def result(self, key: str) -> Path:
         return self.tasks / f"{key}.safetensors"
+
+    def save_result(self, key: str, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
+        write(self.result(key), safetensors.numpy.save(arrays, {"facts": json.dumps(facts)}))
+
+    def load_result(self, key: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        path = self.result(key)
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                return safetensors.numpy.load_file(path), json.loads(file.metadata()["facts"])
+        except (OSError, safetensors.SafetensorError) as error:
+            raise QuanvexError(
+                f"{path} is missing or damaged. Delete it and run the training command again."
+            ) from error
 
     def read(self) -> Manifest:
         if not self._manifest.is_file():

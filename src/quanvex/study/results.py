@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import safetensors
 
 from quanvex.data.dataset import Dataset
 from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError
 from quanvex.files import write_json
 from quanvex.stats.resampling import Predictions
-from quanvex.study.folder import Experiment, RunFolder
+from quanvex.study.folder import Experiment, Member, RunFolder
+from quanvex.training.thresholds import decide
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +25,19 @@ class Outcome:
     model: str
     experiment: Experiment
     predictions: Predictions
+    thresholds: np.ndarray | None  # (seeds, samples): that of the fold which tested the sample
+    extras: dict[str, np.ndarray]  # (seeds, samples): "kept_norm" or "uncertainty"
     facts: list[list[dict[str, Any]]]  # per seed and fold: "epochs", "kept", "seconds", "weights", "circuit_weights"
     fronts: list[list[dict[str, Any]]]  # the same, per fold and tuned branch
+
+    @property
+    def member(self) -> Member:
+        return self.experiment.members[self.model]
+
+    @property
+    def threshold(self) -> float | None:
+        """Of the saved model: the mean over the first seed's folds."""
+        return None if self.thresholds is None else float(np.mean([own["threshold"] for own in self.facts[0]]))
 
     @property
     def control(self) -> str:
@@ -61,17 +72,23 @@ class Results:
 
     @functools.cached_property
     def outcomes(self) -> list[Outcome]:
+        return [self._outcome(own, model) for own in self.manifest.experiments for model in own.members]
+
+    def _outcome(self, experiment: Experiment, model: str) -> Outcome:
+        member = experiment.members[model]
+        stored = [[self.folder.load_result(key) for key in keys] for keys in member.results.values()]
+        facts = [[own for _, own in folds] for folds in stored]
+        arrays = {
+            name: np.stack([np.concatenate([own[name] for own, _ in folds]) for folds in stored])
+            for name in stored[0][0][0]
+        }
+        sizes = [len(fold["test"]) for fold in self.folds.values()]
+        decision, probabilities = member.plan.decision, arrays.pop("probabilities")
+        thresholds = np.repeat([[own["threshold"] for own in folds] for folds in facts], sizes, 1) if decision else None
         labels, groups = self.held_out["label"].to_numpy(), pd.factorize(self.held_out["group"])[0]
-        outcomes = []
-        for experiment in self.manifest.experiments:
-            for model, member in experiment.members.items():
-                stored = [[self._read(key) for key in keys] for keys in member.results.values()]
-                probabilities = np.stack([np.concatenate([a["probabilities"] for a, _ in folds]) for folds in stored])
-                predictions = Predictions(labels, groups, probabilities, probabilities.argmax(2))
-                facts = [[facts for _, facts in folds] for folds in stored]
-                fronts = [[self._read(key)[1] for key in fold["tunings"]] for fold in facts[0]]
-                outcomes.append(Outcome(model, experiment, predictions, facts, fronts))
-        return outcomes
+        predictions = Predictions(labels, groups, probabilities, decide(probabilities, decision, thresholds))
+        fronts = [[self.folder.load_result(key)[1] for key in own["tunings"]] for own in facts[0]]
+        return Outcome(model, experiment, predictions, thresholds, arrays, facts, fronts)
 
     def table(self) -> pd.DataFrame:
         """The content of `predictions.csv`."""
@@ -87,13 +104,3 @@ class Results:
                     pd.DataFrame(front | dict(samples) | {"predicted": classes[predictions.predicted[at]]} | scores)
                 )
         return pd.concat(parts, ignore_index=True)
-
-    def _read(self, key: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        path = self.folder.result(key)
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                return {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()["facts"])  # noqa: SIM118
-        except (OSError, safetensors.SafetensorError) as error:
-            raise QuanvexError(
-                f"{path} is missing or damaged. Delete it and run the training command again."
-            ) from error

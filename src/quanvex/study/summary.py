@@ -13,6 +13,7 @@ from quanvex.stats.comparison import compare
 from quanvex.stats.metrics import confusion
 from quanvex.stats.resampling import Predictions, estimates
 from quanvex.study.results import Outcome, Results
+from quanvex.training.thresholds import decide
 
 _LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 
@@ -72,18 +73,39 @@ def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
             "per_epoch": float(np.mean([epoch["seconds"] for facts in tasks for epoch in facts["epochs"]])),
         },
         "metrics": estimates(predictions),
-        "patient_metrics": estimates(_by_patient(predictions, held_out["patient"])) if known else None,
+        "patient_metrics": estimates(_by_patient(outcome, held_out["patient"])) if known else None,
+        "threshold": outcome.threshold,
+        "positive": outcome.member.plan.decision.positive if outcome.member.plan.decision else None,
+        **_extras(outcome),
         "per_seed": {name: per_seed[name][0].tolist() for name in ("accuracy", "balanced_accuracy")},
         "confusion": (matrix / len(experiment.seeds)).tolist(),
     }
 
 
-def _by_patient(predictions: Predictions, patients: pd.Series) -> Predictions:
+def _extras(outcome: Outcome) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if (norms := outcome.extras.get("kept_norm")) is not None:
+        found["kept_norm"] = {"mean": float(norms.mean()), "least": float(norms.min())}
+    if (spread := outcome.extras.get("uncertainty")) is not None:
+        wrong = outcome.predictions.predicted != outcome.predictions.labels
+        means = {
+            name: float(spread[rows].mean()) if rows.any() else None
+            for name, rows in [("right", ~wrong), ("wrong", wrong)]
+        }
+        found["uncertainty"] = means
+    return found
+
+
+def _by_patient(outcome: Outcome, patients: pd.Series) -> Predictions:
     """One sample for each patient and label, with the mean of its images' probabilities."""
-    seeds, _, classes = predictions.probabilities.shape
-    keys = pd.factorize(patients)[0] * classes + predictions.labels
-    _, first, units, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(first), seeds, classes))
-    np.add.at(sums, units, predictions.probabilities.swapaxes(0, 1))
-    means = (sums / sizes[:, None, None]).swapaxes(0, 1)
-    return Predictions(predictions.labels[first], pd.factorize(predictions.groups[first])[0], means, means.argmax(2))
+    predictions = outcome.predictions
+    keys = pd.factorize(patients)[0] * predictions.probabilities.shape[2] + predictions.labels
+    _, first, units = np.unique(keys, return_index=True, return_inverse=True)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.apply_along_axis(lambda own: np.bincount(units, own) / np.bincount(units), 1, values)
+
+    probabilities = means(predictions.probabilities)
+    thresholds = None if outcome.thresholds is None else means(outcome.thresholds)
+    predicted = decide(probabilities, outcome.member.plan.decision, thresholds)
+    return Predictions(predictions.labels[first], pd.factorize(predictions.groups[first])[0], probabilities, predicted)

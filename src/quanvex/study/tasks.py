@@ -1,28 +1,29 @@
 """The three stages of a study. A task is named by all that affects it, and its result appears whole or not at all."""
 
 import functools
-import json
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import torch
 from torch import Tensor, nn
 
 from quanvex.data.cache import cache_folder, is_cached, shards, store
 from quanvex.data.decoding import pixels
 from quanvex.data.survey import frames_of
-from quanvex.files import digest, file_digest, write
+from quanvex.files import digest, file_digest
+from quanvex.models.bayesian import BayesianLinear
 from quanvex.models.fitted import fit_in_turn
 from quanvex.models.layers import build, pretrained
 from quanvex.models.network import Classifier, joined
 from quanvex.models.plan import Branch, Plan, Tuning
-from quanvex.models.saved import load_weights, save_weights, weights_path
+from quanvex.models.saved import arrays_of, load_weights, save_weights, weights_path
+from quanvex.nn import QuantumLayer
 from quanvex.nn.base import CircuitLayer
 from quanvex.study.workspace import Workspace, as_tensor
 from quanvex.training.devices import fast_bfloat16
@@ -71,7 +72,7 @@ def runnable(frozen: nn.Module, branch: Branch, space: Workspace) -> nn.Module:
 @torch.no_grad()
 def apply_frozen(frozen: nn.Module, rows: np.ndarray, branch: Branch, device: torch.device) -> np.ndarray:
     features = frozen(as_tensor(rows).to(device, _frozen_type(branch, device)))
-    return (features.round().to(torch.int8) if branch.storage == "int8" else features.float()).cpu().numpy()
+    return (features.to(getattr(torch, branch.storage))).cpu().numpy()
 
 
 def _frozen_type(branch: Branch, device: torch.device) -> torch.dtype:
@@ -103,13 +104,16 @@ class TuningTask:
         return cache_folder("features") / f"{digest(self.key, file_digest(self.weights(space)))}.npy"
 
     def done(self, space: Workspace) -> bool:
-        return self.weights(space).exists() and is_cached(self.features(space))
+        return self.trained(space) and is_cached(self.features(space))
+
+    def trained(self, space: Workspace) -> bool:
+        return self.weights(space).exists() and space.folder.result(self.key).exists()
 
     def run(self, space: Workspace) -> None:
         tuning, fold, start = self.tuning, space.splits.folds[self.fold], time.perf_counter()
         inputs = space.features(self.branch)
         with seeded(space.device, "tuning", self.fold):
-            if self.weights(space).exists():
+            if self.trained(space):
                 layers = build(tuning.layers)
                 load_weights(layers, self.weights(space))
             else:
@@ -118,7 +122,7 @@ class TuningTask:
                 fit_in_turn(layers.to(space.device), inputs(probe).to(space.device))
                 model = nn.Sequential(layers, build(tuning.head))
                 history = fit(model, inputs, space.dataset.labels, fold.train, fold.val, tuning.training, space.device)
-                _save_result(space, self.key, {}, asdict(history) | _costs(layers, start))
+                space.folder.save_result(self.key, arrays_of(model[1]), asdict(history) | _costs(layers, start))
                 save_weights(layers, self.weights(space))
             everything = np.arange(len(space.dataset))
             store(self.features(space), infer(layers, inputs, everything, space.device, tuning.training).numpy())
@@ -144,9 +148,8 @@ class HeadTask:
         return {at: TuningTask(branch, self.fold, self.fold_key) for at, branch in branches if branch.tuning}
 
     def done(self, space: Workspace) -> bool:
-        weights = [self.key, *(task.key for task in self.tunings.values())] if self.saved else []
-        files = [space.folder.result(self.key), *(weights_path(space.folder.models, key) for key in weights)]
-        return all(file.exists() for file in files)
+        files = [space.folder.result(self.key), *[weights_path(space.folder.models, self.key)] * self.saved]
+        return all(file.exists() for file in files) and all(task.trained(space) for task in self.tunings.values())
 
     def run(self, space: Workspace) -> None:
         plan, fold, start = self.plan, space.splits.folds[self.fold], time.perf_counter()
@@ -154,15 +157,26 @@ class HeadTask:
         stage = self.fold_key, plan.model_dump(include={"branches", "fitted"})
         fitted, inputs = space.hold("fitted", stage, lambda: self._fitted_inputs(space))
         with seeded(device, self.seed, self.fold):
-            classifier = Classifier(plan)
-            classifier.fitted = fitted
-            history = fit(classifier.head, inputs, labels, fold.train, fold.val, plan.training, device)
-            val, test = (infer(classifier.head, inputs, rows, device, plan.training) for rows in (fold.val, fold.test))
-        classifier.calibration.fit(val, torch.as_tensor(labels[fold.val]))
+            classifier = Classifier(plan, len(space.dataset.classes))
+            classifier.fitted, head = fitted, classifier.head
+            if plan.reuses_head:
+                state, facts = space.folder.load_result(self.tunings[0].key)
+                head.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
+            else:
+                facts = asdict(fit(head, inputs, labels, fold.train, fold.val, plan.training, device))
+        # In float32, however the head was trained: these numbers are reported.
+        exact = plan.training.model_copy(update={"mixed_precision": False})
+        val = infer(head, inputs, fold.val, device, exact)
+        with _watching(head) as extras:
+            test = infer(head, inputs, fold.test, device, exact)
+        calibration = classifier.calibration
+        calibration.fit(val, labels[fold.val], shifted=plan.decision is not None)
+        threshold = plan.decision.threshold(calibration(val).numpy(), labels[fold.val]) if plan.decision else None
         if self.saved:
             save_weights(classifier, weights_path(space.folder.models, self.key))
-        facts = asdict(history) | _costs(classifier.head, start) | {"tunings": [t.key for t in self.tunings.values()]}
-        _save_result(space, self.key, {"probabilities": classifier.calibration(test).numpy()}, facts)
+        facts |= _costs(head, start) | {"threshold": threshold, "tunings": [task.key for task in self.tunings.values()]}
+        arrays = {name: torch.cat(parts).cpu().numpy() for name, parts in extras.items()}
+        space.folder.save_result(self.key, {"probabilities": calibration(test).numpy(), **arrays}, facts)
 
     @torch.no_grad()
     def _fitted_inputs(self, space: Workspace) -> tuple[nn.Sequential, Inputs]:
@@ -193,5 +207,18 @@ def _costs(trained: nn.Module, start: float) -> dict[str, float]:
     }
 
 
-def _save_result(space: Workspace, key: str, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
-    write(space.folder.result(key), safetensors.numpy.save(arrays, {"facts": json.dumps(facts)}))
+@contextmanager
+def _watching(head: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
+    """Collect what layers know of each sample besides their output: a kept norm, or an uncertainty."""
+    extras = defaultdict(list)
+
+    def note(layer: nn.Module, inputs: tuple[Tensor], _: Tensor) -> None:
+        if isinstance(layer, BayesianLinear):
+            extras["uncertainty"].append(layer.uncertainty(*inputs))
+        elif isinstance(layer, QuantumLayer) and layer.kept_norm is not None:
+            extras["kept_norm"].append(layer.kept_norm)
+
+    with ExitStack() as hooks:
+        for layer in head.children():
+            hooks.enter_context(layer.register_forward_hook(note))
+        yield extras

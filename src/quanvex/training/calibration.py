@@ -1,31 +1,36 @@
 """From logits to probabilities that mean what they say."""
 
-import math
-
+import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from torch import Tensor
 
 
 class Calibration(torch.nn.Module):
-    """softmax(scale * logits). One scale for all classes, so the most probable class stays the same."""
+    """softmax(scale * logits + shift)."""
 
     scale: Tensor
+    shift: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, classes: int) -> None:
         super().__init__()
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("shift", torch.zeros(classes))
 
-    def fit(self, logits: Tensor, labels: Tensor) -> None:
-        count, classes = logits.shape
+    def fit(self, logits: Tensor, labels: np.ndarray, *, shifted: bool) -> None:
+        """Unless `shifted`, only the scale is fitted, so the most probable class stays the same."""
+        values, (count, classes) = logits.double().numpy(), logits.shape
         # As in Platt scaling, each class is granted one unseen mistake, or a faultless small set would give certainty.
-        smoothing = classes / (count + classes)
+        targets = (count * np.eye(classes)[labels] + 1) / (count + classes)
 
-        def loss(log_scale: float) -> float:
-            scaled = logits.double() * math.exp(log_scale)
-            return torch.nn.functional.cross_entropy(scaled, labels, label_smoothing=smoothing).item()
+        def loss(point: np.ndarray) -> float:
+            return -(targets * log_softmax(np.exp(point[0]) * values + point[1:], axis=1)).sum() / count
 
-        self.scale.fill_(math.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x))
+        limit = 10 * shifted
+        best = minimize(loss, np.zeros(1 + classes), bounds=[(-3, 3), (0, 0), *[(-limit, limit)] * (classes - 1)]).x
+        self.scale.fill_(np.exp(best[0]))
+        self.shift.copy_(torch.from_numpy(best[1:]))
 
     def forward(self, logits: Tensor) -> Tensor:
-        return (self.scale * logits).softmax(1)
+        return (self.scale * logits + self.shift).softmax(1)

@@ -45,9 +45,15 @@ def write_outputs(folder: RunFolder, dataset: Dataset, started: float) -> Study:
     manifest = results.manifest
     shared: dict[str, Any] = {"classes": manifest.classes, "window": manifest.window, "folds": len(results.folds)}
     models = [
-        SavedModel(model=name, variant=experiment.variant, plan=member.plan, weights=member.weights, **shared)
-        for experiment in manifest.experiments
-        for name, member in experiment.members.items()
+        SavedModel(
+            model=o.model,
+            variant=o.experiment.variant,
+            threshold=o.threshold,
+            plan=o.member.plan,
+            weights=o.member.weights,
+            **shared,
+        )
+        for o in results.outcomes
     ]
     write_json(folder.models / INDEX, {"format": FORMAT, "models": [model.model_dump(mode="json") for model in models]})
     predictions = results.table()

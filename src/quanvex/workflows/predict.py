@@ -23,6 +23,7 @@ from quanvex.models.saved import SavedModel, choose_model, open_models
 from quanvex.progress import QUIET, Reporter
 from quanvex.study.workspace import as_tensor
 from quanvex.training.devices import check_device
+from quanvex.training.thresholds import decide
 
 Source = str | os.PathLike[str]
 
@@ -97,7 +98,7 @@ class Model:
                 rows, *batches = zip(*ready[start : start + _BATCH], strict=True)
                 tensors = [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
                 probabilities[list(rows)] = self.network(*tensors).cpu().numpy()
-        chosen = probabilities.argmax(1)
+        chosen = decide(probabilities, self.saved.plan.decision, self.saved.threshold)
         predicted = [self.classes[k] if status == OK else "" for k, status in zip(chosen, statuses, strict=True)]
         scores = {f"p_{name}": probabilities[:, k] for k, name in enumerate(self.classes)}
         return pd.DataFrame({"image": names, "status": statuses, "predicted": predicted} | scores)

@@ -11,7 +11,7 @@ from typing import Any, Literal, overload
 import numpy as np
 import pandas as pd
 
-from quanvex.circuits import Circuit
+from quanvex.circuits import BaseCircuit
 from quanvex.data.audit import Audit
 from quanvex.data.cache import cache_root
 from quanvex.data.cases import as_cases, pair_by_label, unpaired
@@ -58,7 +58,7 @@ def train(  # type: ignore[misc]
     *,
     out: str | os.PathLike[str],
     model: str = DEFAULT_MODEL,
-    circuit: Circuit | str | os.PathLike[str] | None = None,
+    circuit: BaseCircuit | str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     seeds: Iterable[int] = (0, 1, 2),
     folds: int | None = None,

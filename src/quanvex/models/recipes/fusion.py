@@ -7,11 +7,11 @@ import re
 from pydantic import Field
 
 from quanvex.analysis import separable
-from quanvex.circuits import Circuit
-from quanvex.data.preprocessing import Preprocessing
+from quanvex.circuits import BaseCircuit
 from quanvex.data.splits import PaperSplit
 from quanvex.errors import QuanvexError, listing
 from quanvex.models.backbones import backbone
+from quanvex.models.fronts import front_training, normalised, photograph
 from quanvex.models.layers import output_width
 from quanvex.models.plan import Blueprint, Branch, Plan, Tuning, dense, layer
 from quanvex.models.recipe import (
@@ -65,7 +65,7 @@ def plans(settings: FusionSettings, problem: Problem) -> dict[str, Plan]:
         reducer = [layer("Standardise", width=width), layer("Components", width=width, count=circuit.n_inputs)]
         return Plan(branches=[branch for branch, _ in used], fitted=reducer + scaler, head=head, training=training)
 
-    def quantum(used: list[tuple[Branch, int]], own: Circuit) -> Plan:
+    def quantum(used: list[tuple[Branch, int]], own: BaseCircuit) -> Plan:
         angles = [layer("MinMax", width=circuit.n_inputs, low=math.pi - 1, high=math.pi)]
         return plan(used, angles, [layer("QuantumLayer", circuit=own.to_dict()), *top])
 
@@ -94,22 +94,14 @@ def _branch(
     settings: FusionSettings, classes: int, modality: str, name: str, weights: str | None
 ) -> tuple[Branch, int]:
     """The branch, and the number of features that it gives."""
-    preprocessing = Preprocessing(size=settings.image_size, channels=3, resample="bicubic")
+    preprocessing = photograph(settings.image_size)
     tuned = {"trained_share": settings.fine_tune, "rate_scale": 0.2} if settings.fine_tune else {}
     layers = [backbone(name, weights, settings.image_size, **tuned), layer("MeanPool")]
     width = output_width(layers, preprocessing.shape)
     if not tuned:
         return Branch(preprocessing=preprocessing, modality=modality, frozen=layers, mixed_precision=True), width
-    training = Training(
-        epochs=settings.front_epochs,
-        batch_size=16,
-        learning_rate=0.002,
-        schedule="cosine",
-        balanced=True,
-        keep="last",
-        mixed_precision=True,
-    )
-    head = [layer("BatchNorm1d", num_features=width, affine=False), layer("Affine", scale=0.25), *dense(width, classes)]
+    training = front_training(settings.front_epochs, 16)
+    head = [*normalised(width), *dense(width, classes)]
     tuning = Tuning(layers=[layer("Augment", mirror=settings.mirror), *layers], head=head, training=training)
     return Branch(preprocessing=preprocessing, modality=modality, tuning=tuning), width
 

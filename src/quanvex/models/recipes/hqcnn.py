@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from quanvex.analysis import separable
-from quanvex.circuits import Circuit, swap_test
+from quanvex.circuits import BaseCircuit, swap_test
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.data.splits import PaperSplit
 from quanvex.errors import QuanvexError
@@ -52,7 +52,7 @@ def plans(settings: HqcnnSettings, problem: Problem) -> dict[str, Plan]:
         branch = Branch(preprocessing=preprocessing, frozen=[] if trains else front)
         return Plan(branches=[branch], head=front + head if trains else head, training=training)
 
-    def quantum(convolution: Circuit, pooling: Circuit) -> Plan:
+    def quantum(convolution: BaseCircuit, pooling: BaseCircuit) -> Plan:
         to_pixels = layer("Affine", scale=0.5, shift=0.5)  # the pooling circuit reads values from 0 to 1
         one_round = [*quanvolution(convolution), to_pixels, *quanvolution(pooling)]
         return plan(one_round * rounds or quanvolution(convolution), convolution.n_weights > 0)

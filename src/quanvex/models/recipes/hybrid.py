@@ -5,9 +5,9 @@ import math
 from pydantic import Field
 
 from quanvex.analysis import separable
-from quanvex.circuits import Circuit, ry_cx_circuit
-from quanvex.data.preprocessing import Preprocessing
+from quanvex.circuits import BaseCircuit, ry_cx_circuit
 from quanvex.models.backbones import backbone
+from quanvex.models.fronts import front_training, photograph
 from quanvex.models.layers import output_shape
 from quanvex.models.plan import Blueprint, Branch, Plan, Tuning, dense, layer
 from quanvex.models.recipe import (
@@ -64,7 +64,7 @@ def plans(settings: HybridSettings, problem: Problem) -> dict[str, Plan]:
         projection = [*dense(width, circuit.n_inputs), layer("Affine", scale=0.25)]
         return plan([*projection, *middle, layer("Affine", scale=4.0), *dense(circuit.n_outputs, classes)])
 
-    def quantum(own: Circuit) -> Plan:
+    def quantum(own: BaseCircuit) -> Plan:
         return around([layer("Sigmoid"), layer("QuantumLayer", circuit=own.to_dict())])
 
     made = {
@@ -82,20 +82,12 @@ def _branch(settings: HybridSettings, problem: Problem) -> Branch:
     tuned = {"trained_share": settings.fine_tune, "rate_scale": 0.025} if settings.fine_tune else {}
     network = backbone(settings.backbone, settings.weights, settings.image_size, two_depths=True, **tuned)
     views = 1 if tuned else views
-    front = [*[layer("WithMirror")] * (views - 1), network, layer("Tokens", views=views, grid=grid)]
-    preprocessing = Preprocessing(size=settings.image_size, channels=3, resample="bicubic")
+    front = [*[layer("WithMirror")] * (views - 1), network, layer("Tokens", views=views, grid=grid, rounded=not tuned)]
+    preprocessing = photograph(settings.image_size)
     tokens, width = output_shape(front, preprocessing.shape)
     pool = layer("AttentionPool", tokens=tokens, width=width, hidden=_HIDDEN, heads=_HEADS, kept=_KEPT)
-    training = Training(
-        epochs=settings.front_epochs or _epochs(problem.samples, 32),
-        batch_size=32,
-        learning_rate=0.002,
-        schedule="cosine",
-        weight_decay=0.05,
-        balanced=True,
-        smoothing=0.1,
-        keep="last",
-        mixed_precision=True,
+    training = front_training(
+        settings.front_epochs or _epochs(problem.samples, 32), 32, weight_decay=0.05, smoothing=0.1
     )
     head = [layer("Dropout", p=0.2), *dense(_HIDDEN * _HEADS, len(problem.classes))]
     tuning = Tuning(layers=[layer("Augment"), *front, pool] if tuned else [pool], head=head, training=training)

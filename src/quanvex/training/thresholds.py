@@ -1,0 +1,34 @@
+"""Where to cut a probability, chosen on validation data."""
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+
+class Decision(BaseModel):
+    """Call the `positive` class from a threshold on: the best for balanced accuracy, or for a wanted sensitivity."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    positive: int
+    sensitivity: float | None = None
+
+    def threshold(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
+        """Halfway between two neighbouring scores, so that new samples near either are treated alike."""
+        scores, positive = probabilities[:, self.positive].astype(np.float64), labels == self.positive
+        if positive.all() or not positive.any():
+            return 0.5
+        levels = np.unique(scores)
+        cuts = (np.append(0, levels[:-1]) + levels) / 2
+        sensitivity = 1 - np.searchsorted(np.sort(scores[positive]), cuts) / positive.sum()
+        specificity = np.searchsorted(np.sort(scores[~positive]), cuts) / (~positive).sum()
+        if self.sensitivity is not None:
+            return float(cuts[sensitivity >= self.sensitivity - 1e-12].max())
+        best = cuts[np.isclose(sensitivity + specificity, (sensitivity + specificity).max())]
+        return float(best[len(best) // 2])
+
+
+def decide(probabilities: np.ndarray, decision: Decision | None, threshold: np.ndarray | float | None) -> np.ndarray:
+    """The predicted class of (..., classes) probabilities: by the threshold if there is one, else the most probable."""
+    if decision is None or threshold is None:
+        return probabilities.argmax(-1)
+    return np.where(probabilities[..., decision.positive] >= threshold, decision.positive, 1 - decision.positive)

@@ -1,0 +1,170 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from scans import save, texture
+from sklearn.decomposition import PCA
+
+import quanvex as qx
+from quanvex.models import backbones
+from quanvex.models.fitted import Components
+from quanvex.models.layers import build, pretrained
+from quanvex.models.recipe import Problem
+from quanvex.models.recipes import RECIPES
+from quanvex.study.results import Results
+
+ONE = {"folds": 2, "seeds": [0], "quiet": True}
+
+
+@pytest.mark.parametrize("name", ["vgg16", "vgg19", "inceptionv3", "xception", "resnet50", "repvgg"])
+def test_the_six_architectures_train_save_and_load(name):
+    recipe = RECIPES["fusion-vqc"]
+    (settings,) = recipe.grid({"backbone": name, "image_size": 75})
+    plan = recipe.plans(settings, Problem(["a", "b"], 100, [], paper=False))[""]
+    layers, images = build(plan.branches[0].tuning.layers), torch.rand(2, 3, 75, 75)
+    before = {key: tensor.clone() for key, tensor in layers.state_dict().items()}
+    features = layers.train()(images)
+    features.square().sum().backward()
+    assert features.shape == (2, plan.fitted[0]["width"])
+    trained = [parameter.grad is not None for parameter in layers.parameters()]
+    assert not trained[0]
+    assert trained[-1]
+    assert all(torch.equal(before[key], layers.state_dict()[key]) for key in list(before)[:10])
+
+    twin = build(plan.branches[0].tuning.layers)
+    twin.load_state_dict(layers.state_dict())
+    with torch.no_grad():
+        torch.testing.assert_close(twin.eval()(images[:1]), layers.eval()(images)[:1], atol=1e-4, rtol=1e-3)
+
+
+def test_a_local_file_gives_timms_own_features(tiny_backbone):
+    reference = timm.create_model("test_resnet").eval()
+    reference.load_state_dict(load_file(tiny_backbone["weights"]))
+    layer = pretrained([backbones.backbone("test_resnet", tiny_backbone["weights"], 32)]).eval()
+    images = torch.rand(2, 3, 32, 32)
+    mean, deviation = (torch.tensor(reference.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    torch.testing.assert_close(layer(images), reference.forward_features((images - mean) / deviation))
+
+
+def test_missing_or_wrong_weights_are_an_error_and_never_random(phantoms, tiny_backbone, tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
+    for change, message in [
+        ({"weights": None}, "cannot be downloaded.*--set weights=FILE"),
+        ({"backbone": "test_convnext"}, "does not hold weights for test_convnext"),
+        ({"weights": phantoms}, "does not hold weights"),
+        ({"backbone": "resnet51x"}, "timm has no backbone"),
+    ]:
+        with pytest.raises(qx.QuanvexError, match=message):
+            qx.train(phantoms, out=tmp_path / "run", settings=tiny_backbone | change, **ONE)
+    assert not (tmp_path / "run").exists()
+
+
+def test_components_are_scikit_learns():
+    x = torch.randn(50, 12) * torch.arange(1, 13.0) ** 2
+    reducer = Components(12, 3)
+    reducer.fit(x)
+    np.testing.assert_allclose(reducer(x).abs(), np.abs(PCA(3).fit_transform(x.numpy())), rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("model", ["hybrid", "fusion-vqc", "cv-qnn"])
+def test_no_backbone_reducer_scaler_or_threshold_sees_a_test_image(model, phantoms, tiny_backbone, tmp_path):
+    """Replace every test image and change its label: all that was learned must stay the same, to the bit."""
+    data = shutil.copytree(phantoms.parent, tmp_path / "data")
+    table = pd.read_csv(phantoms).query("label != 'ring'")
+    table["split"] = np.where(table["patient"] >= "phantom012", "test", "train")
+    learned = []
+    for run in ("before", "after"):
+        table.to_csv(data / "labels.csv", index=False)
+        study = qx.train(data, out=tmp_path / run, model=model, settings=tiny_backbone, seeds=[0], quiet=True)
+        models = [qx.load(study.path, model=name) for name in study.predictions["model"].unique()]
+        learned.append([(own.network.state_dict(), own.saved.threshold or 0) for own in models])
+        tested = table["split"] == "test"
+        table.loc[tested, "label"] = table["label"][tested].to_numpy()[::-1]
+        for seed, image in enumerate(table["image"][tested]):
+            save(data / image, texture(seed, 32))
+    torch.testing.assert_close(*learned, atol=0, rtol=0)
+
+
+@pytest.fixture
+def pairs(phantoms, tmp_path):
+    table = pd.read_csv(phantoms)
+    table["image"] = [str(phantoms.parent / image) for image in table["image"]]
+    table["modality"] = ["CT", "xray", "MR"] * 18
+    table.to_csv(tmp_path / "pairs.csv", index=False)
+    return table, tmp_path / "pairs.csv"
+
+
+def test_fusion_pairs_by_patient_and_names_what_is_missing(pairs, tiny_backbone, tmp_path):
+    table, path = pairs
+    weights = "+".join(f"{modality}:{tiny_backbone['weights']}" for modality in ("ct", "xray", "mr"))
+    options = {"out": tmp_path / "run", "model": "fusion-vqc", "settings": tiny_backbone | {"weights": weights}} | ONE
+    table.drop(index=4).sample(frac=1, random_state=0).to_csv(path, index=False)
+    with pytest.raises(qx.QuanvexError, match=r"phantom001 \(no xray\)"):
+        qx.train(path, **options)
+    predictions = qx.train(path, **options, skip_unreadable=True).predictions
+    assert {"fusion-vqc:only-CT", "fusion-vqc:only-MR", "fusion-vqc:only-xray"} < set(predictions["model"])
+    assert (predictions.groupby("model").size() == 17).all()
+    assert all(row.image.count(row.patient) == 3 for row in predictions.itertuples())
+    assert str(tiny_backbone["weights"]) not in (tmp_path / "run/report.html").read_text()
+
+    statuses = qx.load(tmp_path / "run").predict(path)["status"]
+    assert statuses.value_counts().to_dict() == {"ok": 17, "case phantom001 has no xray image": 1}
+    assert len(qx.load(tmp_path / "run", model="fusion-vqc:only-CT").predict(path)) == 18
+    with pytest.raises(qx.QuanvexError, match="Give a table"):
+        qx.load(tmp_path / "run").predict(table["image"][0])
+    table.assign(modality=table["modality"].replace("MR", "CT")).to_csv(path, index=False)
+    with pytest.raises(qx.QuanvexError, match="Add a case column"):
+        qx.train(path, **options)
+
+
+def test_strangers_are_paired_by_label_under_the_paper_protocol_alone(pairs, tiny_backbone, tmp_path):
+    table, path = pairs
+    table.assign(patient=range(len(table))).to_csv(path, index=False)
+    options = {"out": tmp_path / "run", "model": "fusion-vqc", "settings": tiny_backbone, "seeds": [0], "quiet": True}
+    with pytest.raises(qx.QuanvexError, match="nothing to fuse"):
+        qx.train(path, **options)
+    assert "paired by their label" in qx.train(path, **options, protocol="paper").report.read_text()
+    results = Results(tmp_path / "run")
+    train, test = (
+        set(" + ".join(results.samples["image"][results.folds["test"][p]]).split(" + ")) for p in ("train", "test")
+    )
+    assert len(train | test) == len(train) + len(test) == len(table)
+
+
+def test_cv_qnn_on_colour_photographs_of_mixed_sizes(tiny_backbone, tmp_path):
+    for seed in range(16):
+        colours = np.dstack([texture(3 * seed + channel, 48) for channel in range(3)]) * [1, 1 - 0.6 * (seed % 2), 1]
+        path = save(tmp_path / "data" / ("normal", "lesion")[seed % 2] / f"{seed}.jpg", colours)
+        Image.open(path).resize((40 + 7 * seed, 90 - 3 * seed)).save(path)
+    settings = tiny_backbone | {"modes": [2, 4], "sensitivity": 1}
+    study = qx.train(
+        tmp_path / "data", out=tmp_path / "run", model="cv-qnn", settings=settings, **ONE | {"seeds": [0, 1]}
+    )
+    weights = [(own["model"], own["weights"]["head"]) for own in study.results["models"]]
+    assert {("cv-qnn", 8), ("cv-qnn", 18), ("cv-qnn:classical", 55), ("cv-qnn:linear", 17)} < set(weights)
+    fronts = {key for own in Results(study.path).outcomes for folds in own.facts for f in folds for key in f["tunings"]}
+    assert len(fronts) == 2  # one per fold, whatever the seed and the circuit
+    assert "posterior deviation" in study.report.read_text()
+
+    model = qx.load(study.path, variant=study.results["models"][0]["variant"])
+    table = model.predict(tmp_path / "data")
+    assert model.saved.plan.decision.positive == model.classes.index("lesion")
+    assert ((table["p_lesion"] >= model.saved.threshold) == (table["predicted"] == "lesion")).all()
+
+
+def test_published_weights_learn_real_radiographs(real_data, tmp_path):
+    with np.load(real_data / "pneumoniamnist.npz") as full:
+        np.savez(tmp_path / "part.npz", **{key: full[key][:150] for key in full})
+    study = qx.train(tmp_path / "part.npz", out=tmp_path / "run", settings={"image_size": 56}, seeds=[0], quiet=True)
+    assert study.results["models"][0]["metrics"]["auc"]["value"] > 0.75
+    # Features were perhaps computed in bfloat16, which `predict` never uses.
+    again = qx.load(study.path).predict(tmp_path / "part.npz")[300:]
+    assert np.abs(again["p_1"].to_numpy() - study.predictions.query("model == 'hybrid'")["p_1"]).mean() < 0.02

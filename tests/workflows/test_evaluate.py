@@ -1,0 +1,47 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from scans import save, texture
+from sklearn.metrics import accuracy_score
+
+import quanvex as qx
+from quanvex.data.dataset import load_dataset
+from quanvex.data.phantoms import draw_phantoms
+from quanvex.data.signatures import recognised, signatures
+from quanvex.workflows.evaluate import COPY, NEAR_COPY, OTHER_CLASS
+
+
+def test_copies_of_training_images_are_left_out_of_the_score(study, phantoms, tmp_path, command):
+    table = pd.read_csv(draw_phantoms(tmp_path, patients=6, slices=2, size=32, seed=1))
+    original = Image.open(phantoms.parent / "images/phantom002_1.png")
+    original.transpose(Image.Transpose.TRANSPOSE).resize((96, 96)).save(
+        tmp_path / table["image"][0], "JPEG", quality=95
+    )
+    save(tmp_path / "other.png", texture(0))
+    table.loc[len(table)] = ["other.png", "unseen", "someone"]
+    table.assign(label=table["label"].str.upper()).to_csv(tmp_path / "labels.csv", index=False)
+
+    model = shutil.copytree(study.path / "model", tmp_path / "model")
+    assert command("evaluate", model, tmp_path, "--out", tmp_path / "out").ok
+    done = qx.evaluate(model, tmp_path, out=tmp_path / "out", quiet=True)
+    assert done.predictions["status"].tolist() == [COPY, NEAR_COPY, *["ok"] * 10, OTHER_CLASS]
+    predicted = qx.load(model).predict([tmp_path / image for image in table["image"][2:12]])["predicted"]
+    assert done.results["metrics"]["accuracy"]["value"] == accuracy_score(table["label"][2:12], predicted)
+    assert "phantom" not in done.page.read_text()
+
+
+def test_the_training_set_is_no_external_set(study, phantoms, tmp_path):
+    with pytest.raises(qx.QuanvexError, match="Nothing is left to score"):
+        qx.evaluate(study.path, phantoms, out=tmp_path, quiet=True)
+
+
+def test_hashes_find_the_real_copies_and_no_strangers(real_data):
+    brain, kaggle = (load_dataset(real_data / name) for name in ("brain-mri", "brain-mri-kaggle"))
+    assert recognised(brain.thumbnails, signatures(kaggle.thumbnails)).mean() > 0.99
+    seen = recognised(kaggle.thumbnails, signatures(brain.thumbnails))
+    assert not seen[(kaggle.images["label"] == "notumor").to_numpy()].any()
+    half = np.array(brain.images["patient"].str[:8].map(lambda name: sum(name.encode()) % 2 == 0), bool)
+    assert recognised(brain.thumbnails[half], signatures(brain.thumbnails[~half])).mean() < 0.01
