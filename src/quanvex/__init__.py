@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from quanvex.circuits import Circuit, PhotonicCircuit, inputs, load_circuit, weights
     from quanvex.errors import QuanvexError
     from quanvex.images import read_image
+    from quanvex.training.adaptive import AdaptiveSGD
     from quanvex.workflows.evaluate import evaluate
     from quanvex.workflows.inspect import inspect
     from quanvex.workflows.predict import load
+    from quanvex.workflows.search import search
     from quanvex.workflows.train import train
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AdaptiveSGD",
     "Circuit",
     "PhotonicCircuit",
     "QuanvexError",
@@ -32,11 +35,13 @@ __all__ = [
     "load_circuit",
     "nn",
     "read_image",
+    "search",
     "train",
     "weights",
 ]
 
 _HOMES = {
+    "AdaptiveSGD": "training.adaptive",
     "Circuit": "circuits",
     "PhotonicCircuit": "circuits",
     "QuanvexError": "errors",
@@ -47,6 +52,7 @@ _HOMES = {
     "load": "workflows.predict",
     "load_circuit": "circuits",
     "read_image": "images",
+    "search": "workflows.search",
     "train": "workflows.train",
     "weights": "circuits",
 }

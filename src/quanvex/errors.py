@@ -8,6 +8,10 @@ class QuanvexError(ValueError):
     """Input that Quanvex cannot use. The message says what was wanted, what arrived and what to do."""
 
 
+class DivergedError(QuanvexError):
+    """These settings cannot be trained: the loss or a photonic state ran away. A search goes on to others."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> QuanvexError:
     """The error for a name that is not among `known`, with the nearest one as a suggestion."""
     choices = list(known)

@@ -27,6 +27,15 @@ def test_a_formula_evaluates_to_the_published_value(name, value):
     assert eval(formula, vars(math) | {"x0": 0.1, "x1": 0.2, "x2": 0.3, "x3": 0.4}) == pytest.approx(value, abs=1e-5)
 
 
+@pytest.mark.parametrize("pooling", [False, True])
+@pytest.mark.parametrize("side", [2, 3])
+def test_every_angle_and_pixel_affects_the_window_circuit(side, pooling):
+    circuit = qx.circuits.window_circuit(side, pooling=pooling)
+    found = qx.analyse(circuit, samples=2)
+    assert (circuit.n_weights, found.dead_weights, found.unread_inputs) == (4, [], [])
+    assert circuit.n_outputs == (side - pooling) ** 2
+
+
 def test_dead_weights_of_every_kind():
     x, w = qx.inputs(1), qx.weights(6)
     circuit = qx.Circuit(2).rz(w[0], 0).ry(x[0], 0).ry(w[1], 0).ry(w[2], 1).rz(w[3], 0)

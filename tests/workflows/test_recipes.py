@@ -9,6 +9,7 @@ import quanvex as qx
 from quanvex.data.preprocessing import LEVELS
 
 CONTROLS = ["classical", "separable", "linear"]
+ADAPTIVE = [*CONTROLS, "cnn", "random"]
 SMALL = {"image_size": 16, "epochs": 2}
 
 CASES = {
@@ -20,6 +21,10 @@ CASES = {
         CONTROLS,
     ),
     "hqcnn, own 3x3 circuit": ("hqcnn", SMALL | {"circuit": qx.circuits.ry_cx_circuit(9, 1), "epochs": 1}, CONTROLS),
+    "adaptive-hqcnn": ("adaptive-hqcnn", SMALL | {"circuits": 2}, ADAPTIVE),
+    "adaptive-hqcnn, pooled": ("adaptive-hqcnn", SMALL | {"quantum_pooling": True, "optimiser": "adam"}, ADAPTIVE),
+    "adaptive-hqcnn, whole": ("adaptive-hqcnn", SMALL | {"form": "whole", "cnn_filters": 4}, ADAPTIVE),
+    "adaptive-hqcnn, whole, pooled": ("adaptive-hqcnn", SMALL | {"form": "whole", "quantum_pooling": True}, ADAPTIVE),
     "hybrid": ("hybrid", {}, CONTROLS),
     "hybrid, fine-tuned, own circuit": (
         "hybrid",
@@ -55,8 +60,6 @@ def test_contract(case, phantoms, tiny_backbone, tmp_path, monkeypatch):
         places = [files.index(phantoms.parent / image) for image in rows["image"]]
         stored = rows.filter(like="p_").to_numpy()
         np.testing.assert_allclose(by_fold[rows["fold"].astype(int) - 1, places], stored, atol=2e-3)
-        np.testing.assert_allclose(
-            model.predict(files[:3]).filter(like="p_"), by_fold.mean(0)[:3], atol=2e-3
-        )
+        np.testing.assert_allclose(model.predict(files[:3]).filter(like="p_"), by_fold.mean(0)[:3], atol=2e-3)
         # A tensor left behind on the CPU would raise here, as it would on a GPU.
         assert model.network.to("meta")(images.to("meta")).shape == (len(files), 3)

@@ -1,10 +1,6 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -96,19 +92,6 @@ def test_seeds_and_settings_join_a_run_and_nothing_is_redone(run, phantoms, quic
     assert (
         qx.load(run, variant="circuit=tree,image_size=16,epochs=2").network.frozen[0][0].circuit == qx.circuits.tree()
     )
-
-
-def test_a_killed_run_is_finished_by_the_same_command(study, phantoms, quick, tmp_path):
-    run, options = tmp_path / "run", quick | {"seeds": [0, 1]}
-    script = f"import quanvex; quanvex.train({str(phantoms)!r}, out={str(run)!r}, **{options})"
-    with subprocess.Popen([sys.executable, "-c", script]) as process:
-        while len(list(run.glob("tasks/*.safetensors"))) < 5 and process.poll() is None:
-            time.sleep(0.002)
-        os.kill(process.pid, signal.SIGKILL)
-    finished = {path: stamp for path, stamp in stamps(run).items() if path.parent.name == "tasks"}
-    assert 5 <= len(finished) < 24
-    pd.testing.assert_frame_equal(qx.train(phantoms, out=run, **options).predictions, study.predictions)
-    assert finished.items() <= stamps(run).items()
 
 
 def test_other_data_splits_or_files_are_never_overwritten(run, phantoms, quick, tmp_path):

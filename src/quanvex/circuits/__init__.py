@@ -11,6 +11,7 @@ from quanvex.circuits.library import (
     ry_cx_layers,
     swap_test,
     tree,
+    window_circuit,
     zz_circuit,
     zz_feature_map,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "swap_test",
     "tree",
     "weights",
+    "window_circuit",
     "zz_circuit",
     "zz_feature_map",
 ]

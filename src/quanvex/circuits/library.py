@@ -66,6 +66,29 @@ def random_circuit(qubits: int = 4, layers: int = 2, *, seed: int = 0, trainable
     return _read_all(circuit)
 
 
+def window_circuit(side: int = 2, layers: int = 1, *, pooling: bool = False) -> Circuit:
+    """The circuit of Ajlouni et al. on `side` x `side` pixels, one qubit each, encoded by RY(pi x).
+
+    One kernel acts on each 2x2 window in turn: per layer, CX around the window and RY with four shared weights. It
+    reads Z on every qubit; with `pooling`, CX from three qubits of each window onto the fourth, and Z on that.
+    """
+    circuit, w = _encoded("ry", side * side), weights(4 * layers)
+    corners = [row * side + column for row in range(side - 1) for column in range(side - 1)]
+    windows = [(corner, corner + 1, corner + side, corner + side + 1) for corner in corners]
+    for window in windows:
+        for layer in range(layers):
+            for control, target in _RING:
+                circuit.cx(window[control], window[target])
+            for place, qubit in enumerate(window):
+                circuit.ry(w[4 * layer + place], qubit)
+    if not pooling:
+        return _read_all(circuit)
+    for *others, target in reversed(windows):  # backwards, so that no window takes in another's pooled qubit
+        for control in others:
+            circuit.cx(control, target)
+    return circuit.expect(*(f"Z{window[3]}" for window in windows))
+
+
 def cv_qnn(
     modes: int = 4,
     layers: int = 1,

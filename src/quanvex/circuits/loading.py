@@ -22,6 +22,7 @@ READY: dict[str, Callable[[], BaseCircuit]] = {
     "ry-cx": library.ry_cx_circuit,
     "zz": library.zz_circuit,
     "random": library.random_circuit,
+    "window": library.window_circuit,
     "photonic": library.cv_qnn,
 }
 

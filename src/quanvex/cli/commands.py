@@ -72,45 +72,41 @@ def inspect(
 def train(
     data: options.Data,
     out: Annotated[Path, Option(help="The run folder. Giving it again resumes or extends the run.")],
-    model: Annotated[str | None, Option(help="A recipe from `quanvex models`.")] = None,
+    model: options.Recipe = None,
     folds: Annotated[int | None, Option(help="Cross-validate with this many folds, whatever DATA supplies.")] = None,
     seeds: Annotated[str, Option(help="Seeds to train with.")] = "0,1,2",
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. Several values make a grid.")
-    ] = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Settings from a file.")] = None,
-    circuit: Annotated[str | None, Option(metavar="FILE", help="Your circuit, as .json or .py.")] = None,
+    assignments: options.Assignments = None,
+    config: options.Config = None,
+    circuit: options.CircuitFile = None,
     protocol: Annotated[str, Option(help="honest, or paper for the paper's own split by image.")] = "honest",
     patient_pattern: options.PatientPattern = None,
     window: options.WindowText = None,
     skip_unreadable: options.Skip = False,
     device: options.Device = "cpu",
+    cluster: options.Cluster = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the splits and an estimate, and train nothing.")] = False,
 ) -> None:
-    """Train a model and its controls, and write a report.
+    """Train a model and its controls, and write a report. Several values for a setting, as in a,b,c, make a grid.
 
     Example: quanvex train scans/ --model hqcnn --set epochs=20 --out runs/first
     """
-    settings = options.parse_settings(config, assignments or [])
-    configured = settings.pop("model", None)
-    seed_list, ct_window = options.parse_seeds(seeds), options.parse_window(window)
-
-    from quanvex.models.recipes import DEFAULT_MODEL
     from quanvex.workflows.train import DryRun, train
 
     done = train(
         data,
         out=out,
-        model=str(model or configured or DEFAULT_MODEL),
+        model=model,
         circuit=circuit,
-        settings=settings,
-        seeds=seed_list,
+        settings=options.parse_settings(assignments or []),
+        config=config,
+        seeds=options.parse_seeds(seeds),
         folds=folds,
         protocol=protocol,
         patient_pattern=patient_pattern,
-        window=ct_window,
+        window=options.parse_window(window),
         skip_unreadable=skip_unreadable,
         device=device,
+        cluster=cluster,
         dry_run=dry_run,
     )
     if isinstance(done, DryRun):
@@ -118,6 +114,49 @@ def train(
         say(f"Would train {done.tasks:,} models ({', '.join(done.models)}): {done.estimate}.")
     else:
         show_study(done)
+
+
+@app.command()
+def search(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The search's folder. Giving it again resumes or extends the search.")],
+    model: options.Recipe = None,
+    trials: Annotated[int, Option(help="Trials for the model, and as many for each control.")] = 24,
+    portion: Annotated[float, Option(help="Share of the training patients to search on.")] = 0.25,
+    assignments: options.Assignments = None,
+    config: options.Config = None,
+    circuit: options.CircuitFile = None,
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    cluster: options.Cluster = None,
+) -> None:
+    """Search for good settings, and write them for `train --config`. Settings that you give stay fixed.
+
+    Example: quanvex search scans/ --model adaptive-hqcnn --set epochs=10 --out runs/search
+    """
+    from quanvex.report.tables import best_trials
+    from quanvex.workflows.search import search
+
+    done = search(
+        data,
+        out=out,
+        model=model,
+        trials=trials,
+        portion=portion,
+        circuit=circuit,
+        settings=options.parse_settings(assignments or []),
+        config=config,
+        patient_pattern=patient_pattern,
+        window=options.parse_window(window),
+        skip_unreadable=skip_unreadable,
+        device=device,
+        cluster=cluster,
+    )
+    show_table(best_trials(done.best))
+    say(f"Progress: {done.page}")
+    say(f"These scores chose the settings, so do not report them. Train with --config {done.config}")
 
 
 @app.command()

@@ -1,11 +1,9 @@
 """Options that several commands share, and their parsing."""
 
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import webencodings
 from typer import Argument, Option
 
 from quanvex.errors import QuanvexError
@@ -29,6 +27,11 @@ PatientPattern = Annotated[
 WindowText = Annotated[
     str | None, Option("--window", metavar="CENTRE,WIDTH", help="CT window in Hounsfield units, such as -600,1500.")
 ]
+Recipe = Annotated[str | None, Option("--model", help="A recipe from `quanvex models`; hybrid if left out.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; repeat for more.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings from a file.")]
+CircuitFile = Annotated[str | None, Option(metavar="FILE", help="Your circuit, as .json or .py.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images and incomplete cases.")]
 
 
@@ -49,22 +52,12 @@ def parse_seeds(text: str) -> list[int]:
         raise QuanvexError(f"--seeds takes whole numbers, such as 0,1,2, but got {text!r}.") from None
 
 
-def parse_settings(config: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
-    """The file's settings, with each KEY=VALUE on top. Several values, by commas or by repeating, make a grid."""
+def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
+    """Several values, by commas or by repeating, make a grid."""
     typed: dict[str, list[str]] = {}
     for assignment in assignments:
         key, equals, values = assignment.partition("=")
         if not equals:
             raise QuanvexError(f"--set takes KEY=VALUE, such as epochs=20, but got {assignment!r}.")
         typed.setdefault(key.strip(), []).extend(value.strip() for value in values.split(","))
-    return (_read_config(config) if config else {}) | typed
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        settings = tomllib.loads(webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0])
-    except ValueError as error:
-        raise QuanvexError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    if isinstance(circuit := settings.get("circuit"), str) and (path.parent / circuit).is_file():
-        settings["circuit"] = path.parent / circuit
-    return settings
+    return typed

@@ -103,6 +103,37 @@ def paper_splits(dataset: Dataset, paper: PaperSplit) -> Splits:
     return Splits((fold,), method, (f"{note}. These scores do not say how the model does on new patients.",))
 
 
+def search_portion(dataset: Dataset, portion: float) -> tuple[Dataset, Splits]:
+    """A stratified share of the groups that no supplied test set touches, split for training, watching and scoring."""
+    _require_classes(dataset)
+    split, groups = dataset.images["split"].to_numpy(), dataset.groups
+    free = ~np.isin(groups, groups[split == (_held_out(split) or "test")])
+    chosen = np.zeros(len(dataset), bool)
+    if free.any():
+        chosen[free] = _deal(dataset.labels[free], groups[free], np.array([[1 - portion], [portion]])) == 1
+    sizes = _groups_per_class(dataset.labels[chosen], groups[chosen], len(dataset.classes))
+    if sizes.min() < 3:
+        raise QuanvexError(
+            f"A search needs 3 patients in each class, but a portion of {portion:g} gives {sizes.min()} of "
+            f"{dataset.classes[sizes.argmin()]!r}. Raise --portion, or add patients."
+        )
+    part = dataset.only(chosen)
+    fold = _fold(part, "search", _cross_validation(part, 3) == 0, np.zeros(len(part), bool))
+    return part, Splits((fold,), f"a search on {portion:.0%} of the training patients")
+
+
+def never_testing(splits: Splits, seen: np.ndarray) -> Splits:
+    """Move the samples that a search has `seen`, which are whole groups, from each test set into training."""
+    folds = []
+    for fold in splits.folds:
+        moved, test = fold.test[seen[fold.test]], fold.test[~seen[fold.test]]
+        if not len(test):
+            raise QuanvexError(f"The search saw every test patient of fold {fold.name!r}. Use fewer folds.")
+        folds.append(Fold(fold.name, np.union1d(fold.train, moved), np.setdiff1d(fold.val, moved), test))
+    note = f"{seen.sum():,} samples belong to patients or copies that the search saw. They are in no test set."
+    return Splits(tuple(folds), splits.method, (*splits.notes, note))
+
+
 def _held_out(split: np.ndarray) -> str:
     return next((name for name in ("test", "val") if name in split), "") if "train" in split else ""
 

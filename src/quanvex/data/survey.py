@@ -38,7 +38,7 @@ def list_images(entries: Sequence[Entry], reporter: Reporter) -> pd.DataFrame:
             row = {fact: getattr(entry, fact) for fact in _FACTS} | {
                 "image": f"{entry.name}#{frame}" if header.frames > 1 or frame else entry.name,
                 "file": entry.name,
-                "path": entry.path,
+                "path": entry.path.absolute(),
                 "frame": frame,
                 "content": content,
                 "status": status if known or status != OK else f"the file's frames are #0 to #{header.frames - 1}",

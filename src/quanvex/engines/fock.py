@@ -1,11 +1,7 @@
-"""The Fock engine: any photonic circuit, on photon numbers below a cutoff.
-
-Modes keep separate states until a beam splitter joins them, and the one-mode gates between two beam splitters are
-multiplied together before they touch a joint state.
-"""
+"""The Fock engine: any photonic circuit, on photon numbers below a cutoff."""
 
 import math
-from dataclasses import dataclass
+from collections import defaultdict
 from numbers import Integral
 
 import psutil
@@ -14,12 +10,14 @@ from torch import Tensor
 
 from quanvex.circuits import PhotonicCircuit
 from quanvex.engines.angles import AngleTable
-from quanvex.engines.fock_gates import affine_matrices, block_order, splitter_blocks
-from quanvex.engines.optics import DIAGONAL, steps
-from quanvex.errors import QuanvexError, size_text
+from quanvex.engines.fock_gates import affine_matrices, splitter_blocks
+from quanvex.engines.fock_state import Factor
+from quanvex.engines.optics import DIAGONAL, Step, steps
+from quanvex.errors import DivergedError, QuanvexError, size_text
 
 MAX_CUTOFF = 64
 
+_AFFINE = ("displace", "squeeze")
 _LADDER = (4, 6, 9, 12, 16, 21, 27, 34, 42, 52, MAX_CUTOFF)
 _MOST_AMPLITUDES = 1 << 21  # per sample, on the ladder
 _CHUNK_AMPLITUDES = 1 << 22
@@ -39,19 +37,19 @@ class Fock:
     def __init__(self, circuit: PhotonicCircuit, cutoff: int | None) -> None:
         if cutoff is not None and not (isinstance(cutoff, Integral) and 2 <= cutoff <= MAX_CUTOFF):
             raise QuanvexError(f"A cutoff is a whole number from 2 to {MAX_CUTOFF}, but got {cutoff!r}.")
-        self._circuit, self._steps, self._given = circuit.rebuilt(circuit.gates), steps(circuit), cutoff
+        self._circuit, self._steps, self._given = circuit.rebuilt(circuit.gates), _hoisted(steps(circuit)), cutoff
         self.cutoff: int | None = cutoff
         self.kept_norm: Tensor | None = None
-        # One table per kind of step, so that each kind's matrices are made together.
-        kinds = {"phase": DIAGONAL, "affine": ("displace", "squeeze")}
-        self._tables = {}
-        for kind, names in kinds.items():
-            own = [step for step in self._steps if step.name in names]
-            angles = [step.angle * (step.name == name) for name in names for step in own]
-            self._tables[kind] = AngleTable(angles, circuit.n_inputs)
+        # Gates of one kind get their matrices together, and those without inputs get one for the whole batch.
+        batches = defaultdict(list)
+        for step in self._steps:
+            batches[_batch_of(step)].append(step)
+        self._tables = {
+            batch: AngleTable([s.angle * (s.name == name) for name in batch[0] for s in own], circuit.n_inputs)
+            for batch, own in batches.items()
+        }
         splitters = [step for step in self._steps if step.name == "beamsplit"]
-        self._tables["splitter"] = AngleTable([step.angle for step in splitters], circuit.n_inputs)
-        self._shared_splitters = all(symbol.kind == "w" for step in splitters for symbol in step.angle.symbols)
+        self._shared_splitters = all(_batch_of(step)[1] for step in splitters)
         joined = {mode: {mode} for mode in range(circuit.modes)}
         for step in splitters:
             union = joined[step.wires[0]] | joined[step.wires[1]]
@@ -78,7 +76,7 @@ class Fock:
                 if not (moved.any() or (norm < _LEAST_NORM).any()):
                     break
             else:
-                raise QuanvexError(
+                raise DivergedError(
                     f"The readout has not converged to 1% at cutoff {rungs[-1]}, with {norm.min():.1%} "
                     "of the norm kept. Scale the inputs and the squeezing down, or give a cutoff."
                 )
@@ -111,24 +109,19 @@ class Fock:
             )
 
     def _run_part(self, x: Tensor, w: Tensor, cutoff: int) -> tuple[Tensor, Tensor]:
-        kind = x.dtype.to_complex()
         numbers = torch.arange(cutoff, device=x.device, dtype=x.dtype)
-        turn, kerr = self._tables["phase"](x, w).T.tensor_split(2)
-        argument = (turn[..., None] + kerr[..., None] * numbers) * numbers
-        phases = iter(torch.complex(argument.cos(), argument.sin()))
-        shift, log_stretch = self._tables["affine"](x, w).T.tensor_split(2)
-        matrices = iter(affine_matrices(shift, log_stretch, cutoff).to(kind))
-        thetas = self._tables["splitter"](x.new_zeros(1, x.shape[1]) if self._shared_splitters else x, w)
-        blocks = iter(splitter_blocks(thetas.T, cutoff))
-
-        vacuum = (numbers == 0).to(kind).expand(len(x), cutoff)
-        factors = [_Factor([mode], vacuum, {}) for mode in range(self._circuit.modes)]
-        for name, wires, _ in self._steps:
-            factor = factors[wires[0]]
-            if name != "beamsplit":
-                factor.hold(wires[0], next(phases if name in DIAGONAL else matrices))
+        gates = {}
+        for (names, shared), table in self._tables.items():
+            angles = table(x.new_zeros(1, x.shape[1]) if shared else x, w).T.tensor_split(len(names))
+            gates[names, shared] = iter(_matrices(names, angles, numbers))
+        vacuum = (numbers == 0).to(x.dtype.to_complex())[:, None].expand(cutoff, len(x))
+        factors = [Factor([mode], vacuum, {}) for mode in range(self._circuit.modes)]
+        for step in self._steps:
+            factor, gate = factors[step.wires[0]], next(gates[_batch_of(step)])
+            if step.name != "beamsplit":
+                factor.hold(step.wires[0], gate)
                 continue
-            factor.split(factors[wires[1]], wires, next(blocks))
+            factor.split(factors[step.wires[1]], step.wires, gate)
             for mode in factor.modes:
                 factors[mode] = factor
 
@@ -150,65 +143,28 @@ class Fock:
         return torch.stack(outputs, 1), math.prod(norms[1:], start=norms[0])
 
 
-@dataclass
-class _Factor:
-    """The state of some modes, (batch, cutoff, ...) with one axis for each of `modes`, and gates not yet applied."""
+def _batch_of(step: Step) -> tuple[tuple[str, ...], bool]:
+    """The kind of a step's matrix, and whether all samples share it."""
+    names = next(kind for kind in (DIAGONAL, _AFFINE, ("beamsplit",)) if step.name in kind)
+    return names, all(symbol.kind == "w" for symbol in step.angle.symbols)
 
-    modes: list[int]
-    state: Tensor
-    held: dict[int, Tensor]  # (batch, cutoff) if diagonal, else (batch, cutoff, cutoff)
 
-    def hold(self, mode: int, gate: Tensor) -> None:
-        if len(self.modes) == 1:
-            self.state = gate * self.state if gate.ndim == 2 else (gate * self.state[:, None]).sum(2)
-        elif (earlier := self.held.get(mode)) is None:
-            self.held[mode] = gate
-        elif gate.ndim == 2:
-            self.held[mode] = gate * earlier if earlier.ndim == 2 else gate[:, :, None] * earlier
-        else:
-            self.held[mode] = gate * earlier[:, None] if earlier.ndim == 2 else gate @ earlier
+def _matrices(names: tuple[str, ...], angles: tuple[Tensor, ...], numbers: Tensor) -> Tensor:
+    """From one (gates, batch) array of angles per name to (gates, batch, ...) diagonals, matrices or blocks."""
+    if names == DIAGONAL:
+        argument = (angles[0][..., None] + angles[1][..., None] * numbers) * numbers
+        return torch.complex(argument.cos(), argument.sin())
+    if names == _AFFINE:
+        return affine_matrices(angles[0], angles[1], len(numbers)).to(numbers.dtype.to_complex())
+    return splitter_blocks(angles[0], len(numbers))
 
-    def _release(self, mode: int) -> None:
-        if (gate := self.held.pop(mode, None)) is not None:
-            self._lead(mode)
-            flat = self.state.flatten(2)
-            self.state = (gate[:, :, None] * flat if gate.ndim == 2 else gate @ flat).reshape(self.state.shape)
 
-    def _lead(self, *modes: int) -> None:
-        order = [*modes, *(mode for mode in self.modes if mode not in modes)]
-        if order != self.modes:
-            self.state = self.state.permute(0, *(1 + self.modes.index(mode) for mode in order))
-            self.modes = order
-
-    def split(self, other: "_Factor", wires: tuple[int, ...], blocks: Tensor) -> None:
-        """Apply a beam splitter, taking in the factor that holds its second mode."""
-        for factor, mode in zip((self, other), wires, strict=True):
-            factor._release(mode)
-        batch, cutoff = self.state.shape[:2]
-        if other is not self:
-            self.modes, self.held = self.modes + other.modes, self.held | other.held
-            product = self.state.flatten(1)[:, :, None] * other.state.flatten(1)[:, None]
-            self.state = product.reshape(batch, *[cutoff] * len(self.modes))
-        self._lead(*wires)
-        order, back = (torch.tensor(indices, device=blocks.device) for indices in block_order(cutoff))
-        shape, rest = self.state.shape, cutoff ** (len(self.modes) - 2)
-        # The blocks are real, so they act on real and imaginary parts alike.
-        pairs = torch.view_as_real(self.state.reshape(batch, cutoff**2, rest)).index_select(1, order)
-        mixed = blocks @ pairs.reshape(batch, cutoff, cutoff, 2 * rest)
-        self.state = torch.view_as_complex(mixed.reshape(pairs.shape).index_select(1, back)).reshape(shape)
-
-    def readings(self, wanted: list[tuple[int, str]], numbers: Tensor) -> tuple[Tensor, dict[tuple[int, str], Tensor]]:
-        """The squared norm, and the value of each (mode, letter)."""
-        for mode in sorted(self.held, key=self.modes.index):
-            self._release(mode)
-        weights = torch.view_as_real(self.state).square()
-        found = {}
-        for mode, letter in wanted:
-            axis = 1 + self.modes.index(mode)
-            if letter == "N":
-                found[mode, letter] = weights.sum([at for at in range(1, weights.ndim) if at != axis]) @ numbers
-            else:
-                state = self.state.movedim(axis, -1)
-                lowered = (state[..., :-1].conj() * state[..., 1:] * numbers[1:].sqrt()).flatten(1).sum(1)
-                found[mode, letter] = 2 * (lowered.real if letter == "X" else lowered.imag)
-        return weights.flatten(1).sum(1), found
+def _hoisted(program: list[Step]) -> list[Step]:
+    """Each one-mode step directly after the last beam splitter on its mode, while the joint state is smallest."""
+    latest: dict[int, int] = {}
+    places = []
+    for at, step in enumerate(program):
+        if step.name == "beamsplit":
+            latest |= dict.fromkeys(step.wires, at)
+        places.append((latest.get(step.wires[0], -1), at))
+    return [program[at] for _, at in sorted(places)]

@@ -33,10 +33,29 @@ class Affine(nn.Module):
         return x * self.scale + self.shift
 
 
+class ChannelsLast(nn.Module):
+    """Changes only the layout in memory, in which convolution and pooling are several times faster."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(memory_format=torch.channels_last)
+
+
+class QuanvBank(nn.Module):
+    """Several copies of a circuit on patches that do not overlap, each with its own weights."""
+
+    def __init__(self, circuit: dict[str, Any], side: int, copies: int, trained: bool) -> None:
+        super().__init__()
+        whole = circuit_from_dict(circuit)
+        self.copies = nn.ModuleList(Quanv2d(whole, side, side) for _ in range(copies)).requires_grad_(trained)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([copy(images) for copy in self.copies], 1).contiguous(memory_format=torch.channels_last)
+
+
 _KINDS: list[type[nn.Module]] = [
     *(nn.AvgPool2d, nn.BatchNorm1d, nn.BatchNorm2d, nn.Conv2d, nn.Dropout, nn.Flatten, nn.LeakyReLU, nn.Linear),
     *(nn.MaxPool2d, nn.ReLU, nn.Sigmoid, nn.Tanh),
-    *(Affine, Backbone, BayesianLinear, HeLinear, readouts.OneLogit, readouts.PhotonReadout),
+    *(Affine, Backbone, BayesianLinear, ChannelsLast, HeLinear, QuanvBank, readouts.OneLogit, readouts.PhotonReadout),
     *(fitted.Components, fitted.MinMax, fitted.Standardise),
     *(vision.AttentionPool, vision.Augment, vision.MeanPool, vision.SqueezeExcite, vision.Tokens, vision.WithMirror),
 ]

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -38,7 +38,18 @@ Weights = Annotated[
     Field(description="A file with the backbone's weights; none downloads them"),
 ]
 FineTune = Annotated[float, Field(ge=0, le=1, description="Share of the backbone, from its end, to train in each fold")]
-OptimiserSetting = Annotated[Optimiser, Field(description="adam, or sgd with momentum 0.9")]
+OptimiserSetting = Annotated[Optimiser, Field(description="adam, sgd (momentum 0.9), adaptive or adaptive-printed")]
+
+
+Choose = Callable[[str, Sequence[Any]], Any]  # picks one of the values for a named gene
+
+
+def setting_name(key: str) -> str:
+    return key.strip().lower().replace("-", "_").replace("optimizer", "optimiser")
+
+
+def training_space(choose: Choose, rates: Sequence[float]) -> dict[str, Any]:
+    return {"learning_rate": choose("learning_rate", rates), "batch_size": choose("batch_size", [16, 32, 64, 128])}
 
 
 class Settings(BaseModel):
@@ -84,6 +95,8 @@ class Recipe:
     settings: type[Settings]
     # The quantum model under "", and each control under its name.
     plans: Callable[[Any, Problem], dict[str, Plan]]
+    # The settings of one trial of a search, for the quantum model ("") or a control.
+    space: Callable[[Choose, str], dict[str, Any]]
     paper: PaperSplit | None = None
     fuses: bool = False  # takes a case's modalities together
 
@@ -91,7 +104,7 @@ class Recipe:
         """Check the settings. Those given as lists make a grid."""
         axes = {}
         for key, value in values.items():
-            name = key.strip().lower().replace("-", "_").replace("optimizer", "optimiser")
+            name = setting_name(key)
             if name not in self.settings.model_fields:
                 raise unknown(f"{self.name} setting", key, self.settings.model_fields)
             axes[name] = list(value) if isinstance(value, list | tuple) else [value]

@@ -46,7 +46,7 @@ def _section(experiment: Experiment, results: Results, summary: Summary) -> dict
         "verdict": verdict(experiment, summary),
         "seeds": experiment.seeds,
         "settings": experiment.shown,
-        "controls": {outcome.control: described(outcome.control) for outcome in outcomes[1:]},
+        "controls": {outcome.control: described(outcome.control, outcome.member.shown) for outcome in outcomes[1:]},
         "scores": tables.scores([model | {"variant": "default"} for model in models]),
         "comparisons": tables.comparisons(rows_of(experiment, summary["comparisons"])),
         "per_class": tables.per_class(models[0], classes),

@@ -94,6 +94,11 @@ def remarks(models: list[Summary], classes: list[str]) -> list[str]:
     return lines
 
 
+def best_trials(best: pd.DataFrame) -> pd.DataFrame:
+    scores = best["balanced_accuracy"].map("{:.1%}".format)
+    return pd.DataFrame({"Model": best["model"], "Trial": best["trial"], "Score": scores, "Settings": best["settings"]})
+
+
 def left_out(counts: dict[str, int]) -> list[str]:
     return [f"{count:,} left out of the score: {reason}." for reason, count in counts.items()]
 

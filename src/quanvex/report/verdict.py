@@ -9,14 +9,15 @@ CONTROLS = {
     "classical": "the circuit replaced by a classical layer of like size",
     "separable": "the circuit without its entangling gates, still reading every input",
     "linear": "logistic regression on what the circuit is fed",
+    "cnn": "a classical convolutional network",
+    "random": "the same circuit, frozen at its random starting weights",
     "bayesian": "the Bayesian head that the backbone was trained under, on all its features",
 }
 
 
-def described(control: str) -> str:
-    if control.startswith(ALONE):
-        return f"the quantum model on {control.removeprefix(ALONE)} images alone"
-    return CONTROLS[control]
+def described(control: str, own_settings: dict[str, str]) -> str:
+    text = CONTROLS.get(control) or f"the quantum model on {control.removeprefix(ALONE)} images alone"
+    return "; ".join([text, *(f"{key} {value}" for key, value in own_settings.items())])
 
 
 def rows_of(experiment: Experiment, rows: list[Summary]) -> list[Summary]:

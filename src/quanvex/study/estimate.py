@@ -27,6 +27,7 @@ from quanvex.training.optimisers import make_optimiser
 from quanvex.training.settings import Training
 
 _PROBE = 4  # images
+_TIMING_SECONDS = 0.03
 
 
 @dataclass
@@ -136,7 +137,7 @@ class _Probes:
 def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
     """The median time of a call after the first, which may compile, and its result."""
     result, times = run(), list[float]()
-    while sum(times) < 0.05:
+    while sum(times) < _TIMING_SECONDS:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -11,6 +11,8 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from quanvex.data.dataset import Dataset
+from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError, listing
 from quanvex.files import PARTIAL, private_folder, write, write_json
 from quanvex.models.plan import Plan
@@ -24,6 +26,7 @@ class Member(BaseModel):
     """The quantum model or one control."""
 
     plan: Plan
+    shown: dict[str, str] = {}  # the settings that a search gave this control
     results: dict[int, list[str]] = {}  # for each finished seed, the key of each fold's task
     weights: dict[str, str] = {}  # of the first seed; see `SavedModel`
 
@@ -54,10 +57,23 @@ class Manifest(BaseModel):
     audit: list[str]
     experiments: list[Experiment] = []
 
+    @staticmethod
+    def of(dataset: Dataset, splits: Splits, protocol: str, notes: list[str], audit: list[str]) -> "Manifest":
+        return Manifest(
+            data=dataset.fingerprint,
+            splits=splits.fingerprint,
+            protocol=protocol,
+            method=splits.method,
+            classes=dataset.classes,
+            window=dataset.window,
+            notes=notes,
+            audit=audit,
+        )
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.tasks, self.models = path, path / "tasks", path / "model"
+        self.path, self.tasks, self.models = path, path.absolute() / "tasks", path.absolute() / "model"
         self.samples, self._manifest = self.tasks / "samples.json", path / "run.json"
 
     def result(self, key: str) -> Path:
@@ -104,11 +120,21 @@ class RunFolder:
         if not self._manifest.is_file():
             return new
         old = self.read()
+        if old.protocol != new.protocol and "search" in old.protocol + new.protocol:
+            raise QuanvexError(f"{self.path} holds another kind of run ({old.protocol}). Choose a new folder.")
         if old.data != new.data:
             raise QuanvexError(f"{self.path} holds a run on other images, labels or patients. Choose a new folder.")
         if (old.splits, old.protocol) != (new.splits, new.protocol):
             raise QuanvexError(f"{self.path} holds a run with other splits ({old.method}). Choose a new folder.")
         return old
+
+    def start(self, new: Manifest) -> Manifest:
+        """Under the lock: claim the folder, and return its manifest."""
+        manifest = self.continued(new)
+        self.write(manifest)
+        for folder in (self.tasks, self.models):
+            private_folder(folder)
+        return manifest
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -124,7 +150,7 @@ class RunFolder:
             self.path.chmod(0o700)
             for folder in (self.path, self.tasks, self.models):
                 for leftover in folder.glob(f"*{PARTIAL}"):
-                    leftover.unlink()
+                    leftover.unlink(missing_ok=True)
             yield
         finally:
             lock.release()

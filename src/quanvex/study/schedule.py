@@ -1,5 +1,6 @@
 """Which tasks an experiment needs, in which order, and the record that they leave in the manifest."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from quanvex.models.layers import pretrained
 from quanvex.models.plan import Branch
 from quanvex.models.saved import save_weights, weights_path
 from quanvex.progress import Reporter
+from quanvex.study.executors import Execute, Task
 from quanvex.study.folder import Experiment, Manifest, Member
 from quanvex.study.tasks import FeatureTask, HeadTask, TuningTask
 from quanvex.study.workspace import Workspace
@@ -31,16 +33,16 @@ class Pending:
             for blueprint in {digest(blueprint): blueprint for blueprint in blueprints}.values():
                 pretrained(blueprint)
 
-    def run(self, space: Workspace, reporter: Reporter) -> None:
-        stages: dict[str, Sequence[FeatureTask | TuningTask | HeadTask]] = {
+    def run(self, space: Workspace, execute: Execute, reporter: Reporter, *, tolerant: bool = False) -> None:
+        stages: dict[str, Sequence[Task]] = {
             "Decoding images": self.pixels,
             "Computing features": self.features,
             "Training front ends": self.tunings,
             "Training models": self.heads,
         }
         for description, tasks in stages.items():
-            for task in reporter.track(tasks, description, len(tasks)):
-                task.run(space)
+            if tasks:  # a front end that diverges is no trial's fault, and stops even a search
+                deque(reporter.track(execute(space, tasks, tolerant and tasks is self.heads), description, len(tasks)))
 
 
 def joining(manifest: Manifest, new: Experiment) -> Experiment:
@@ -56,14 +58,16 @@ def joining(manifest: Manifest, new: Experiment) -> Experiment:
 
 
 def pending(space: Workspace, experiments: Sequence[Experiment], seeds: Sequence[int]) -> Pending:
+    by_seed = [_head_tasks(space, own, member, seeds) for own in experiments for member in own.members.values()]
+    # Seeds of one fold in a row, so that they share its fitted inputs.
+    return needed_for(space, [task for tasks in by_seed for fold in zip(*tasks.values(), strict=True) for task in fold])
+
+
+def needed_for(space: Workspace, tasks: Sequence[HeadTask]) -> Pending:
     heads: dict[str, HeadTask] = {}
-    for experiment in experiments:
-        for member in experiment.members.values():
-            by_seed = _head_tasks(space, experiment, member, seeds).values()
-            # Seeds of one fold in a row, so that they share its fitted inputs.
-            for task in (task for fold in zip(*by_seed, strict=True) for task in fold):
-                if not task.done(space) and (task.saved or task.key not in heads):
-                    heads[task.key] = task
+    for task in tasks:
+        if not task.done(space) and (task.saved or task.key not in heads):
+            heads[task.key] = task
     wanted = {tuning.key: tuning for head in heads.values() for tuning in head.tunings.values()}
     tunings = [tuning for tuning in wanted.values() if not tuning.done(space)]
     branches = [branch for head in heads.values() for branch in head.plan.branches if not branch.tuning]

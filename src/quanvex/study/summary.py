@@ -61,6 +61,7 @@ def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
         "model": outcome.model,
         "variant": experiment.variant,
         "settings": experiment.settings,
+        "own_settings": outcome.member.shown,
         "seeds": experiment.seeds,
         "weights": {
             "front": sum(front["weights"] for front in outcome.fronts[0]),
@@ -78,6 +79,9 @@ def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
         "positive": outcome.member.plan.decision.positive if outcome.member.plan.decision else None,
         **_extras(outcome),
         "per_seed": {name: per_seed[name][0].tolist() for name in ("accuracy", "balanced_accuracy")},
+        "history": {
+            measure: [epoch[measure] for epoch in tasks[0]["epochs"]] for measure in tasks[0]["epochs"][0]
+        },  # of the first seed and fold
         "confusion": (matrix / len(experiment.seeds)).tolist(),
     }
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quanvex.data.cache import cache_folder, is_cached, shards, store
+from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
 from quanvex.data.survey import frames_of
 from quanvex.files import digest, file_digest
@@ -101,7 +101,7 @@ class TuningTask:
 
     def features(self, space: Workspace) -> Path:
         # By the weights themselves: another run may have trained the same task on another machine.
-        return cache_folder("features") / f"{digest(self.key, file_digest(self.weights(space)))}.npy"
+        return space.caches["features"] / f"{digest(self.key, file_digest(self.weights(space)))}.npy"
 
     def done(self, space: Workspace) -> bool:
         return self.trained(space) and is_cached(self.features(space))

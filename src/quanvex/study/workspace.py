@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,8 +32,13 @@ class Workspace:
     def __init__(self, dataset: Dataset, splits: Splits, folder: RunFolder, device: torch.device) -> None:
         self.dataset, self.splits, self.folder, self.device = dataset, splits, folder, device
         self.fold_keys = [digest(dataset.fingerprint, fold.fingerprint) for fold in splits.folds]
+        self.caches = {part: cache_folder(part).absolute() for part in ("pixels", "features")}
         self._contents: dict[str, list[str]] = {}
         self._held: dict[str, tuple[Hashable, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a worker needs."""
+        return vars(self) | {"_held": {}, "dataset": replace(self.dataset, thumbnails=np.empty(0))}
 
     def pixel_paths(self, branch: Branch) -> list[Path]:
         return self._paths("pixels", branch.modality, branch.preprocessing.model_dump())
@@ -62,5 +68,5 @@ class Workspace:
         if modality not in self._contents:
             images = self.dataset.view(modality)
             self._contents[modality] = [content_key(images[rows], self.dataset.window) for rows in shards(len(images))]
-        folder, name = cache_folder(part), digest(recipe)
+        folder, name = self.caches[part], digest(recipe)
         return [folder / f"{digest(content, name)}.npy" for content in self._contents[modality]]

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import DivergedError
 from quanvex.stats.metrics import point_metrics
+from quanvex.training.adaptive import AdaptiveSGD
 from quanvex.training.devices import precision
-from quanvex.training.optimisers import make_optimiser, rate_factor
+from quanvex.training.optimisers import make_optimiser, make_schedule
 from quanvex.training.settings import Training
 
 Inputs = Callable[[np.ndarray], Tensor]  # from sample indices to a batch on the CPU
@@ -24,10 +25,6 @@ Inputs = Callable[[np.ndarray], Tensor]  # from sample indices to a batch on the
 class History:
     epochs: list[dict[str, float | None]]
     kept: int  # counted from 1
-
-
-class DivergedError(QuanvexError):
-    """The loss stopped being a number before any epoch could be kept."""
 
 
 def fit(
@@ -42,8 +39,7 @@ def fit(
     """Train a model that gives logits, and leave it at its best epoch. It sees the rows `train` and `val` alone."""
     optimiser = make_optimiser(model.to(device), training)
     batches = count_batches(len(train), training.batch_size)
-    steps = batches * training.epochs
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(training.schedule, step, steps))
+    schedule = make_schedule(optimiser, training.schedule, batches * training.epochs)
     penalties = [layer.penalty for layer in model.modules() if hasattr(layer, "penalty")]
     targets = torch.as_tensor(labels)
     weights = _class_weights(targets, train, training.balanced)
@@ -51,7 +47,8 @@ def fit(
     epochs: list[dict[str, float | None]] = []
     best, kept, state = (-math.inf, -math.inf), 0, None
     for epoch in range(1, training.epochs + 1):
-        start, rate = time.perf_counter(), optimiser.param_groups[0]["lr"]
+        start, group = time.perf_counter(), optimiser.param_groups[0]
+        record = {"learning_rate": group["lr"], "momentum": group.get("momentum") or group["betas"][0]}
         totals = torch.zeros(2, device=device)
         model.train()
         for batch in np.array_split(train[torch.randperm(len(train)).numpy()], batches):
@@ -75,8 +72,10 @@ def fit(
         if not math.isfinite(val_loss + train_loss):
             break
         scores = point_metrics(labels[val], logits.double().softmax(1).numpy())
-        record = {"loss": train_loss, "accuracy": train_accuracy, "val_loss": val_loss, "learning_rate": rate}
+        record |= {"loss": train_loss, "accuracy": train_accuracy, "val_loss": val_loss}
         epochs.append(record | {f"val_{k}": v for k, v in scores.items()} | {"seconds": time.perf_counter() - start})
+        if isinstance(optimiser, AdaptiveSGD):
+            optimiser.observe(val_loss)
         # Ties, which are common on a small validation set, go to the lower loss.
         merit = (scores | {"last": epoch}).get(training.keep) or 0.0, -val_loss
         if merit > best:

@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 
 import torch
+from torch.optim.lr_scheduler import LRScheduler, MultiplicativeLR
 
 from quanvex.nn.base import CircuitLayer
+from quanvex.training.adaptive import AdaptiveSGD
 from quanvex.training.settings import Training
 
 
@@ -23,10 +25,21 @@ def make_optimiser(model: torch.nn.Module, training: Training) -> torch.optim.Op
     groups = [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in alike.items()]
     if training.optimiser == "adam":
         return torch.optim.AdamW(groups, training.learning_rate, weight_decay=0, fused=True)
-    return torch.optim.SGD(groups, training.learning_rate, momentum=0.9, fused=True)
+    if training.optimiser == "sgd":
+        return torch.optim.SGD(groups, training.learning_rate, momentum=0.9, fused=True)
+    return AdaptiveSGD(groups, training.learning_rate, printed=training.optimiser == "adaptive-printed")
 
 
-def rate_factor(schedule: str, step: int, steps: int) -> float:
+def make_schedule(optimiser: torch.optim.Optimizer, schedule: str, steps: int) -> LRScheduler:
+    """It multiplies the rate step by step, and so combines with an optimiser that changes the rate itself."""
+    for group in optimiser.param_groups:
+        group["lr"] *= _rate_factor(schedule, 0, steps)
+    return MultiplicativeLR(
+        optimiser, lambda at: _rate_factor(schedule, at, steps) / _rate_factor(schedule, at - 1, steps)
+    )
+
+
+def _rate_factor(schedule: str, step: int, steps: int) -> float:
     if schedule == "steps":
         return 0.9 ** (step / 1000)
     if schedule == "cosine":

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Optimiser = Literal["adam", "sgd"]
+Optimiser = Literal["adam", "sgd", "adaptive", "adaptive-printed"]
 
 
 class Training(BaseModel):

@@ -18,22 +18,23 @@ from quanvex.data.cases import as_cases, pair_by_label, unpaired
 from quanvex.data.dataset import Dataset, load_dataset
 from quanvex.data.decoding import Window
 from quanvex.data.signatures import signatures
-from quanvex.data.splits import Splits, honest_splits, paper_splits
+from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
 from quanvex.data.survey import THUMBNAIL
 from quanvex.errors import QuanvexError, unknown
-from quanvex.files import private_folder, require_space
-from quanvex.models.recipe import Problem, Recipe, Settings
-from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
+from quanvex.files import require_space
+from quanvex.models.recipe import Problem, Recipe
 from quanvex.models.saved import save_signatures
 from quanvex.progress import Reporter
 from quanvex.report import tables
 from quanvex.study.estimate import Estimate, estimate
-from quanvex.study.folder import Experiment, Manifest, Member, RunFolder
+from quanvex.study.executors import executor
+from quanvex.study.folder import Manifest, RunFolder
 from quanvex.study.results import save_samples
 from quanvex.study.schedule import joining, pending, record
 from quanvex.study.workspace import Workspace
 from quanvex.training.devices import check_device
 from quanvex.workflows.outputs import Study, write_outputs
+from quanvex.workflows.request import read_request
 
 PROTOCOLS = ("honest", "paper")
 
@@ -57,9 +58,10 @@ def train(  # type: ignore[misc]
     data: str | os.PathLike[str],
     *,
     out: str | os.PathLike[str],
-    model: str = DEFAULT_MODEL,
+    model: str | None = None,
     circuit: BaseCircuit | str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    config: str | os.PathLike[str] | None = None,
     seeds: Iterable[int] = (0, 1, 2),
     folds: int | None = None,
     protocol: str = "honest",
@@ -67,6 +69,7 @@ def train(  # type: ignore[misc]
     window: Window = None,
     skip_unreadable: bool = False,
     device: str = "cpu",
+    cluster: str | None = None,
     dry_run: bool = False,
     quiet: bool = False,
     notes: Iterable[str] = (),
@@ -74,14 +77,13 @@ def train(  # type: ignore[misc]
     """Train a recipe and its controls on every fold and seed, and write the run folder `out`.
 
     Calling it again finishes what is missing: further seeds, settings and models join the run. `settings` are those
-    that `quanvex models` lists, and a list of values makes a grid. `folds` replaces any supplied folds or split by
-    cross-validation. `window` is a CT window as (centre, width). `notes` are shown at the top of the report.
+    that `quanvex models` lists, and a list of values makes a grid; they override the TOML file `config`. `folds`
+    replaces any supplied folds or split by cross-validation. `window` is a CT window as (centre, width). `cluster` is a
+    Dask scheduler's address. `notes` are shown at the top of the report.
     """
     started, reporter = time.perf_counter(), Reporter(quiet=quiet)
-    recipe = recipe_named(model)
-    if circuit is not None and "circuit" in (settings or {}):
-        raise QuanvexError("The circuit is given twice, on its own and among the settings. Give it once.")
-    grid = recipe.grid({**(settings or {}), **({} if circuit is None else {"circuit": circuit})})
+    request = read_request(model, circuit, settings, config)
+    recipe = request.recipe
     seeds = _checked_seeds(seeds)
     _check_protocol(protocol, recipe, folds)
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
@@ -91,9 +93,10 @@ def train(  # type: ignore[misc]
     dataset = dataset.readable(skip=skip_unreadable)
     findings = Audit(dataset).findings()
     dataset, splits = _split(dataset, recipe, protocol, folds, skip_unreadable)
+    splits = never_testing(splits, request.seen.among(dataset)) if request.seen else splits
     problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
-    wanted = [_experiment(recipe, point, problem) for point in grid]
-    fresh = _manifest(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
+    wanted = [request.experiment(point, problem) for point in request.grid()]
+    fresh = Manifest.of(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
     sizes = f"{len(dataset):,} samples in {len(dataset.classes)} classes and {dataset.groups.max() + 1:,} groups"
     reporter.say(f"{sizes}; {splits.method}.")
     for line in [*dataset.hints, *findings, *fresh.notes]:
@@ -110,15 +113,14 @@ def train(  # type: ignore[misc]
     reporter.say(f"{len(tasks.heads):,} models to train: {needs}." if tasks.heads else "Everything is trained already.")
     tasks.require_weights()
 
-    with folder.locked():
-        manifest = folder.continued(fresh)
-        folder.write(manifest)
-        private_folder(folder.tasks), private_folder(folder.models)
+    with executor(cluster, reporter) as execute, folder.locked():
+        manifest = folder.start(fresh)
         save_samples(folder, dataset, splits)
         learned = np.unique(np.concatenate([rows for fold in splits.folds for rows in (fold.train, fold.val)]))
         save_signatures(folder.models, signatures(dataset.thumbnails[learned].reshape(-1, THUMBNAIL, THUMBNAIL)))
         experiments = [joining(manifest, new) for new in wanted]
-        pending(space, experiments, seeds).run(space, reporter)  # afresh: until now, another command could write here
+        # Listed afresh: until the lock was taken, another command could write here.
+        pending(space, experiments, seeds).run(space, execute, reporter)
         for experiment in experiments:
             record(space, manifest, experiment, seeds)
         folder.write(manifest)
@@ -150,27 +152,3 @@ def _split(dataset: Dataset, recipe: Recipe, protocol: str, folds: int | None, s
         return pair_by_label(dataset, paper)
     samples = as_cases(dataset, skip=skip) if recipe.fuses else dataset
     return samples, paper_splits(samples, paper) if paper else honest_splits(samples, folds)
-
-
-def _experiment(recipe: Recipe, settings: Settings, problem: Problem) -> Experiment:
-    plans = recipe.plans(settings, problem)
-    return Experiment(
-        model=recipe.name,
-        variant=settings.variant,
-        settings=settings.model_dump(mode="json"),
-        shown=settings.shown(),
-        members={f"{recipe.name}:{control}".rstrip(":"): Member(plan=plan) for control, plan in plans.items()},
-    )
-
-
-def _manifest(dataset: Dataset, splits: Splits, protocol: str, notes: list[str], audit: list[str]) -> Manifest:
-    return Manifest(
-        data=dataset.fingerprint,
-        splits=splits.fingerprint,
-        protocol=protocol,
-        method=splits.method,
-        classes=dataset.classes,
-        window=dataset.window,
-        notes=notes,
-        audit=audit,
-    )

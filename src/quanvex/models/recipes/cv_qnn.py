@@ -1,7 +1,7 @@
 """Sonawane et al., "Parameter-Efficient Continuous-Variable Photonic Quantum Neural Networks ..."."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -16,6 +16,7 @@ from quanvex.models.layers import output_shape
 from quanvex.models.plan import Blueprint, Branch, Plan, Tuning, dense, layer
 from quanvex.models.recipe import (
     BatchSize,
+    Choose,
     CircuitSetting,
     Epochs,
     FineTune,
@@ -26,6 +27,7 @@ from quanvex.models.recipe import (
     Recipe,
     Settings,
     Weights,
+    training_space,
 )
 from quanvex.training.settings import Training
 from quanvex.training.thresholds import Decision
@@ -142,10 +144,22 @@ def _branch(settings: CvQnnSettings, classes: int) -> tuple[Branch, int]:
     return Branch(preprocessing=preprocessing, tuning=tuning), width
 
 
+def space(choose: Choose, control: str) -> dict[str, Any]:
+    if control not in ("", "separable"):
+        return training_space(choose, [0.001, 0.003, 0.01, 0.03])
+    return {
+        "circuit_learning_rate": choose("circuit_learning_rate", [0.01, 0.03, 0.1, 0.3]),
+        "layer": choose("layer", ["simplified", "full"]),
+        "encoding": choose("encoding", ["displace-squeeze", "squeeze-displace"]),
+        "squeezing": choose("squeezing", [0.05, 0.1, 0.3]),
+    }
+
+
 RECIPE = Recipe(
     "cv-qnn",
     "MobileNet features through a photonic network (Sonawane et al.)",
     CvQnnSettings,
     plans,
+    space,
     PaperSplit(test=0.15, val=0.15, prefers_supplied=True),
 )

@@ -3,6 +3,7 @@ Computerized Tomography Images"."""
 
 import math
 import re
+from typing import Any
 
 from pydantic import Field
 
@@ -16,6 +17,7 @@ from quanvex.models.layers import output_width
 from quanvex.models.plan import Blueprint, Branch, Plan, Tuning, dense, layer
 from quanvex.models.recipe import (
     BatchSize,
+    Choose,
     CircuitSetting,
     Epochs,
     FineTune,
@@ -26,6 +28,7 @@ from quanvex.models.recipe import (
     Recipe,
     Settings,
     Weights,
+    training_space,
 )
 from quanvex.training.settings import Training
 
@@ -106,11 +109,16 @@ def _branch(
     return Branch(preprocessing=preprocessing, modality=modality, tuning=tuning), width
 
 
+def space(choose: Choose, control: str) -> dict[str, Any]:
+    return training_space(choose, [0.001, 0.002, 0.005, 0.01, 0.02])
+
+
 RECIPE = Recipe(
     "fusion-vqc",
     "A backbone per modality, SVD, a variational circuit and a dense head (Martis et al.)",
     FusionSettings,
     plans,
+    space,
     PaperSplit(test=0.2),
     fuses=True,
 )

@@ -1,5 +1,7 @@
 """Khan et al., "Brain Tumor Diagnosis Using Hybrid Quantum Convolutional Neural Networks"."""
 
+from typing import Any
+
 from pydantic import Field
 
 from quanvex.analysis import separable
@@ -12,6 +14,7 @@ from quanvex.models.plan import Blueprint, Branch, Plan, layer
 from quanvex.models.quanvolution import convolution_like, patch_side, pixel_regression, quanvolution
 from quanvex.models.recipe import (
     BatchSize,
+    Choose,
     CircuitSetting,
     Epochs,
     ImageSize,
@@ -20,6 +23,7 @@ from quanvex.models.recipe import (
     Problem,
     Recipe,
     Settings,
+    training_space,
 )
 from quanvex.training.settings import Training
 
@@ -90,6 +94,16 @@ def _head(shape: tuple[int, ...], blocks: int, classes: int) -> Blueprint:
     return [*layers, layer("HeLinear", in_features=128, out_features=classes)]
 
 
+def space(choose: Choose, control: str) -> dict[str, Any]:
+    blocks = {} if control == "linear" else {"separable_convolutions": choose("separable_convolutions", [0, 1, 2])}
+    return training_space(choose, [0.0001, 0.0003, 0.001, 0.003]) | blocks
+
+
 RECIPE = Recipe(
-    "hqcnn", "A fixed quanvolution before a dense network (Khan et al.)", HqcnnSettings, plans, PaperSplit(test=0.3)
+    "hqcnn",
+    "A fixed quanvolution before a dense network (Khan et al.)",
+    HqcnnSettings,
+    plans,
+    space,
+    PaperSplit(test=0.3),
 )

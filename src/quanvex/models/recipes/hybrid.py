@@ -1,6 +1,7 @@
 """Our own design: a pretrained backbone, attention pooling, a projection to angles, a trained circuit."""
 
 import math
+from typing import Any
 
 from pydantic import Field
 
@@ -12,6 +13,7 @@ from quanvex.models.layers import output_shape
 from quanvex.models.plan import Blueprint, Branch, Plan, Tuning, dense, layer
 from quanvex.models.recipe import (
     BatchSize,
+    Choose,
     CircuitSetting,
     Epochs,
     FineTune,
@@ -22,6 +24,7 @@ from quanvex.models.recipe import (
     Recipe,
     Settings,
     Weights,
+    training_space,
 )
 from quanvex.training.settings import Training
 
@@ -101,4 +104,8 @@ def _epochs(samples: int, batch_size: int) -> int:
     return max(10 if samples <= 30_000 else 5, min(60, math.ceil(_LEAST_STEPS / steps)))
 
 
-RECIPE = Recipe("hybrid", "Pretrained features through a trained circuit (the default)", HybridSettings, plans)
+def space(choose: Choose, control: str) -> dict[str, Any]:
+    return training_space(choose, [0.0003, 0.001, 0.003, 0.01]) | {"epochs": choose("epochs", [5, 10, 20, 40])}
+
+
+RECIPE = Recipe("hybrid", "Pretrained features through a trained circuit (the default)", HybridSettings, plans, space)

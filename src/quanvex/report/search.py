@@ -1,0 +1,22 @@
+"""`search.html`: how a search went."""
+
+import pandas as pd
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from quanvex.report import figures, tables
+from quanvex.report.html import data_uri, render
+
+
+def search_page(trials: pd.DataFrame, best: pd.DataFrame, samples: int) -> str:
+    with figures.style():
+        figure, axes = figures.canvas(3.4, xlabel="Trial", ylabel="Balanced accuracy, and the best so far")
+        for place, (model, own) in enumerate(trials.groupby("model", sort=False)):
+            scores, look = own["balanced_accuracy"], figures.line(place)
+            axes.plot(own["trial"], scores, ".", color=look["color"], alpha=0.4)
+            axes.step(own["trial"], scores.cummax().ffill(), where="post", label=figures.label_of(str(model)), **look)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        figure.legend(loc="outside upper center", ncols=3)
+        progress = data_uri(figures.saved(figure), "svg+xml")
+    counts = {"trials": trials["trial"].max(), "diverged": (trials["status"] != "ok").sum(), "samples": samples}
+    return render("search.html", progress=progress, best=tables.best_trials(best), **counts)

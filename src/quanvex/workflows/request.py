@@ -1,0 +1,94 @@
+"""What `train` and `search` are asked for: a recipe, and its settings from a file and from the call."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import webencodings
+from pydantic import ValidationError
+
+from quanvex.circuits import BaseCircuit
+from quanvex.data.seen import Seen
+from quanvex.errors import QuanvexError
+from quanvex.files import digest
+from quanvex.models.recipe import Problem, Recipe, Settings, setting_name
+from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
+from quanvex.study.folder import Experiment, Member
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: Recipe
+    given: dict[str, Any]  # the quantum model's settings; lists make a grid
+    controls: dict[str, dict[str, Any]]  # for each control with settings of its own, all of them
+    seen: Seen | None
+
+    def grid(self) -> list[Settings]:
+        return self.recipe.grid(self.given)
+
+    def experiment(self, settings: Settings, problem: Problem) -> Experiment:
+        name, plans = self.recipe.name, self.recipe.plans(settings, problem)
+        members = {control: Member(plan=plan) for control, plan in plans.items()}
+        for control, values in self.controls.items():
+            # Only the settings that the control names differ, so it follows the model through a grid.
+            (own,) = self.recipe.grid(dict(settings) | values)
+            if control in members and (plan := self.recipe.plans(own, problem).get(control)):
+                members[control] = Member(plan=plan, shown={key: own.shown()[key] for key in values})
+        own_settings = {control: member.shown for control, member in members.items() if member.shown}
+        return Experiment(
+            model=name,
+            variant=settings.variant + f",controls={digest(own_settings)[:4]}" * bool(own_settings),
+            settings=settings.model_dump(mode="json"),
+            shown=settings.shown(),
+            members={f"{name}:{control}".rstrip(":"): member for control, member in members.items()},
+        )
+
+
+def read_request(
+    model: str | None,
+    circuit: BaseCircuit | str | os.PathLike[str] | None,
+    settings: Mapping[str, Any] | None,
+    config: str | os.PathLike[str] | None,
+) -> Request:
+    """What the call says overrides the file, for the controls too. Every setting is checked here."""
+    typed = {setting_name(key): value for key, value in (settings or {}).items()}
+    if circuit is not None:
+        if "circuit" in typed:
+            raise QuanvexError("The circuit is given twice, on its own and among the settings. Give it once.")
+        typed["circuit"] = circuit
+    filed = _read_config(Path(config).expanduser()) if config else {}
+    named, controls, seen = (filed.pop(key, None) for key in ("model", "controls", "seen"))
+    recipe = recipe_named(str(model or named or DEFAULT_MODEL))
+    if not isinstance(controls or {}, dict) or not all(isinstance(own, dict) for own in (controls or {}).values()):
+        raise QuanvexError(f"In {config}, each control's settings go under a heading such as [controls.classical].")
+    try:
+        seen = None if seen is None else Seen.model_validate(seen)
+    except ValidationError:
+        raise QuanvexError(f"The [seen] part of {config} is damaged. Run the search again to restore it.") from None
+    own_settings = {
+        control: {setting_name(key): value for key, value in values.items() if setting_name(key) not in typed}
+        for control, values in (controls or {}).items()
+    }
+    request = Request(recipe, filed | typed, own_settings, seen)
+    for values in own_settings.values():
+        if len(recipe.grid(dict(request.grid()[0]) | values)) > 1:
+            raise QuanvexError(f"In {config}, a control's own setting takes one value.")
+    request.grid()
+    return request
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        filed = tomllib.loads(webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0])
+    except OSError as error:
+        raise QuanvexError(f"{path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise QuanvexError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    settings = {setting_name(key): value for key, value in filed.items()}
+    for key in ("circuit", "weights"):  # a file is looked for beside the settings
+        if isinstance(name := settings.get(key), str) and (path.parent / name).is_file():
+            settings[key] = path.parent / name
+    return settings

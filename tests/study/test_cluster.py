@@ -1,0 +1,122 @@
+"""A real scheduler and real worker processes, all on loopback."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+
+import pandas as pd
+import pytest
+import torch
+
+import quanvex as qx
+from quanvex.study import executors
+
+
+@pytest.fixture
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The scheduler's address, and its two workers."""
+    file, processes = tmp_path / "scheduler.json", []
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+    def start(role, *arguments):
+        line = [sys.executable, "-m", f"distributed.cli.dask_{role}", *local, "--scheduler-file", file, *arguments]
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "QUANVEX_CACHE": str(tmp_path / "not-the-drivers")}
+        processes.append(subprocess.Popen(line, env=environment, cwd=tmp_path, stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0")
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny")
+        deadline = time.monotonic() + 60
+        while not (file.exists() and file.read_text().endswith("}")) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        yield json.loads(file.read_text())["address"], processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def finished(run):
+    return {path: path.stat().st_mtime_ns for path in run.glob("tasks/*.safetensors")}
+
+
+def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(cluster, phantoms, quick, tmp_path, one_thread):
+    address, workers = cluster
+    options = quick | {"settings": {"image_size": 12, "epochs": 3}, "seeds": [0, 1, 2]}
+    whole = qx.train(phantoms, out=tmp_path / "whole", cluster=address, **options).predictions
+    pd.testing.assert_frame_equal(whole, qx.train(phantoms, out=tmp_path / "here", **options).predictions)
+
+    search = {"model": "hqcnn", "settings": options["settings"], "trials": 2, "portion": 0.5, "quiet": True}
+    trials = [
+        qx.search(phantoms, out=tmp_path / f"s{at}", cluster=own, **search).trials
+        for at, own in enumerate([address, None])
+    ]
+    pd.testing.assert_frame_equal(*trials)
+
+    at_kill = []
+
+    def kill_midway():
+        while len(finished(tmp_path / "run")) < 6:
+            time.sleep(0.002)
+        workers[0].kill()
+        at_kill.append(len(finished(tmp_path / "run")))
+
+    threading.Thread(target=kill_midway, daemon=True).start()
+    pd.testing.assert_frame_equal(
+        qx.train(phantoms, out=tmp_path / "run", cluster=address, **options).predictions, whole
+    )
+    assert at_kill[0] < 36
+
+
+def test_no_scheduler_is_a_clear_error(phantoms, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.3)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(qx.QuanvexError, match="No Dask scheduler answers"):
+            qx.train(phantoms, out=tmp_path / "run", cluster=f"127.0.0.1:{reserved.getsockname()[1]}", **quick)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_twenty_kills_lose_no_finished_task(phantoms, quick, tmp_path, one_thread, monkeypatch):
+    options = quick | {"seeds": range(6)}
+    expected = qx.train(phantoms, out=tmp_path / "undisturbed", **options).predictions
+    monkeypatch.setenv("QUANVEX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("quanvex.study.estimate._TIMING_SECONDS", 1e-9)
+    rng, run, kept = random.Random(0), tmp_path / "run", {}
+    for kill in range(20):
+        if not (driver := os.fork()):  # a fork starts in no time, where a new interpreter takes seconds
+            try:
+                qx.train(phantoms, out=run, **options)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            time.sleep(60)
+        # The first kills fall while images are read and decoded, and the last while the reports are written.
+        wanted, deadline = min(max(kill - 2, 0) * 5, 72), time.monotonic() + 30
+        while len(finished(run)) < wanted and time.monotonic() < deadline:
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.03 if 0 < wanted < 72 else 0.5))
+        os.kill(driver, signal.SIGKILL)
+        assert os.waitstatus_to_exitcode(os.waitpid(driver, 0)[1]) == -signal.SIGKILL
+        assert kept.items() <= finished(run).items()
+        kept = finished(run)
+    assert len(kept) == 72
+    pd.testing.assert_frame_equal(qx.train(phantoms, out=run, **options).predictions, expected)
+    assert kept == finished(run)

@@ -1,0 +1,95 @@
+import dataclasses
+import shutil
+import tomllib
+
+import pandas as pd
+import pytest
+
+import quanvex as qx
+from quanvex.data.phantoms import draw_phantoms
+from quanvex.models.recipes import RECIPES
+from quanvex.study import tasks
+from quanvex.study.results import Results
+
+OPTIONS = {"model": "adaptive-hqcnn", "settings": {"image_size": 8, "epochs": 1}, "portion": 0.4, "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return draw_phantoms(tmp_path_factory.mktemp("cohort"), patients=30, slices=2, size=32)
+
+
+@pytest.fixture(scope="module")
+def searched(data, tmp_path_factory):
+    """A search of two generations, and the patients that it read."""
+    seen, run = set(), tasks.HeadTask.run
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            tasks.HeadTask, "run", lambda task, space: seen.update(space.dataset.images["patient"]) or run(task, space)
+        )
+        return qx.search(data, out=tmp_path_factory.mktemp("search") / "run", trials=8, **OPTIONS), seen
+
+
+def test_every_control_gets_as_many_trials_and_keeps_its_best(searched):
+    search, _ = searched
+    assert search.trials.groupby("model").size().tolist() == [8] * 6
+    best = search.trials.groupby("model")["balanced_accuracy"].max()
+    assert search.best.set_index("model")["balanced_accuracy"].to_dict() == best.to_dict()
+    config = tomllib.loads(search.config.read_text())
+    assert {"circuits", "depth", "learning_rate"} < set(config)
+    assert set(config["controls"]["cnn"]) == {"cnn_filters", "cnn_kernels", "learning_rate"}
+    assert "phantom" not in search.config.read_text() + search.page.read_text()
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+@pytest.mark.parametrize("protocol", ["honest", "paper"])
+def test_no_score_is_reported_on_a_patient_that_the_search_saw(searched, data, tmp_path, renamed, protocol):
+    search, seen = searched
+    table = pd.read_csv(data)
+    shutil.copytree(data.parent / "images", tmp_path / "images")
+    table.assign(patient=table["patient"] + "x" * renamed).to_csv(tmp_path / "labels.csv", index=False)
+    folds = 2 if protocol == "honest" else None
+    study = qx.train(
+        tmp_path, out=tmp_path / "run", config=search.config, folds=folds, protocol=protocol, seeds=[0], quiet=True
+    )
+    tested = set(study.predictions["patient"].str.removesuffix("x"))
+    assert len(seen) == 12
+    assert not tested & seen
+    assert protocol == "paper" or tested | seen == set(table["patient"])
+
+    config = tomllib.loads(search.config.read_text())
+    members = Results(study.path).manifest.experiments[0].members
+    for control in ("classical", "cnn"):
+        rate = members[f"adaptive-hqcnn:{control}"].plan.training.learning_rate
+        assert rate == config["controls"][control]["learning_rate"]
+
+
+def test_a_search_resumes_without_training_anything_again(searched, data, tmp_path, monkeypatch):
+    qx.search(data, out=tmp_path / "run", trials=3, **OPTIONS)
+    before = {path: path.stat().st_mtime_ns for path in (tmp_path / "run/tasks").iterdir()}
+    longer = qx.search(data, out=tmp_path / "run", trials=8, **OPTIONS)
+    pd.testing.assert_frame_equal(longer.trials, searched[0].trials)
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in before.items())
+    with pytest.raises(qx.QuanvexError, match="another kind of run"):
+        qx.train(data, out=tmp_path / "run", model="hqcnn", quiet=True)
+
+
+def test_a_search_survives_trials_that_diverge(data, tmp_path, monkeypatch, command):
+    def space(choose, control):
+        return {"learning_rate": choose("rate", [0.001, 1e38]), "optimiser": "sgd", "batch_size": 2}
+
+    monkeypatch.setitem(RECIPES, "hqcnn", dataclasses.replace(RECIPES["hqcnn"], space=space))
+    small = ["--set", "image_size=8", "--set", "epochs=1", "--portion", "0.4", "--trials", "6", "--circuit", "tree"]
+    assert command("search", data, "--out", tmp_path / "run", "--model", "hqcnn", *small).ok
+    assert set(pd.read_csv(tmp_path / "run/trials.csv").query("model == 'hqcnn'")["status"]) == {"ok", "diverged"}
+    assert tomllib.loads((tmp_path / "run/settings.toml").read_text())["learning_rate"] == 0.001
+    assert command(
+        "train", data, "--out", tmp_path / "next", "--config", tmp_path / "run/settings.toml", "--dry-run"
+    ).ok
+
+
+@pytest.mark.parametrize("model", ["hybrid", "fusion-vqc", "cv-qnn"])
+def test_the_other_recipes_have_spaces(model, data, tiny_backbone, tmp_path):
+    search = qx.search(data, out=tmp_path / "run", trials=2, **OPTIONS | {"model": model, "settings": tiny_backbone})
+    assert (search.trials["status"] == "ok").all()
+    assert search.trials.query("model == @model")["settings"].nunique() == 2
