@@ -7,6 +7,7 @@ import torch
 
 import quanvex as qx
 from quanvex.data.preprocessing import LEVELS
+from quanvex.models.explain import heat_maps
 
 CONTROLS = ["classical", "separable", "linear"]
 ADAPTIVE = [*CONTROLS, "cnn", "random"]
@@ -61,5 +62,8 @@ def test_contract(case, phantoms, tiny_backbone, tmp_path, monkeypatch):
         stored = rows.filter(like="p_").to_numpy()
         np.testing.assert_allclose(by_fold[rows["fold"].astype(int) - 1, places], stored, atol=2e-3)
         np.testing.assert_allclose(model.predict(files[:3]).filter(like="p_"), by_fold.mean(0)[:3], atol=2e-3)
+        (heat,) = heat_maps(model.network, [images[:2]], torch.tensor([0, 1]))
+        assert heat.shape == (2, 64, 64)
+        assert 0 <= heat.min() <= heat.max() <= 1
         # A tensor left behind on the CPU would raise here, as it would on a GPU.
         assert model.network.to("meta")(images.to("meta")).shape == (len(files), 3)

@@ -181,6 +181,8 @@ def predict(
     run: options.Run,
     sources: Annotated[list[str], Argument(metavar="FILE_FOLDER_OR_TABLE...", help="The images.")],
     out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write the predictions.")],
+    heatmaps: Annotated[Path | None, Option(metavar="DIR", help="Write a heat map for each image there.")] = None,
+    layer: Annotated[str | None, Option(help="With --heatmaps, also this backbone layer's feature maps.")] = None,
     model: options.ModelChoice = None,
     variant: options.Variant = None,
     device: options.Device = "cpu",
@@ -194,7 +196,8 @@ def predict(
     from quanvex.workflows.predict import load
 
     require_replaceable(out, "image,status,predicted,")
-    table = load(run, model=model, variant=variant, device=device).predict(sources, reporter=Reporter())
+    trained = load(run, model=model, variant=variant, device=device)
+    table = trained.predict(sources, heatmaps=heatmaps, layer=layer, reporter=Reporter())
     private_folder(out.parent)
     write_csv(out, table)
     failed = table[table["status"] != "ok"]
@@ -235,6 +238,24 @@ def evaluate(
     for note in done.results["notes"]:
         say(note)
     say(f"Scored {done.results['scored']:,} samples. Page: {done.page}")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run to rebuild, or several to compare.")],
+    out: Annotated[
+        Path | None, Option(help="For tables and figures; RUN/report, or comparison beside the runs.")
+    ] = None,
+) -> None:
+    """Rebuild a report or compare runs, with tables as CSV and LaTeX and figures as SVG and PDF.
+
+    Example: quanvex report runs/first runs/second
+    """
+    from quanvex.workflows.report import report
+
+    page = report(*runs, out=out)
+    say(f"Page: {page}")
+    say(f"Tables and figures: {out or (page.parent if page.stem == 'comparison' else page.with_suffix(''))}")
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """Synthetic head scans, for the demo and the tests. They are drawings, and say nothing about real disease."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from quanvex.files import private_folder, write, write_csv
+from quanvex.files import private_folder, write_csv
 
 CLASSES = ("clear", "ring", "solid")
 
@@ -34,9 +33,7 @@ def draw_phantoms(folder: Path, *, patients: int = 60, slices: int = 4, size: in
             scan = brain * np.where(ventricles, 0.3, 1) + 0.3 * bright + 0.9 * (np.abs(head - 0.95) < 0.05)
             scan = gaussian_filter(scan, 0.6) + random.normal(0, 0.03, scan.shape)
             name = f"images/phantom{patient:03}_{level}.png"
-            content = io.BytesIO()
-            Image.fromarray(np.rint(scan.clip(0, 1) * 255).astype(np.uint8)).save(content, "PNG")
-            write(folder / name, content.getvalue())
+            Image.fromarray(np.rint(scan.clip(0, 1) * 255).astype(np.uint8)).save(folder / name, compress_level=1)
             rows.append({"image": name, "label": label, "patient": f"phantom{patient:03}"})
     write_csv(folder / "labels.csv", pd.DataFrame(rows))
     return folder / "labels.csv"

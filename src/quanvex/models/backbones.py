@@ -89,7 +89,7 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
         if not (self.two_depths and hasattr(self.model, "forward_intermediates")):
-            maps = [self._as_map(self.model.forward_features(x))]
+            maps = [as_channels_first(self.model.forward_features(x))]
         else:
             stages = len(self.model.feature_info)
             indices = sorted({max(round(stages * 2 / 3) - 1, 0), stages - 1})
@@ -99,11 +99,13 @@ class Backbone(nn.Module):
         pooled = [nn.functional.adaptive_avg_pool2d(own, maps[-1].shape[2]).movedim(1, -1) for own in maps]
         return torch.cat([nn.functional.layer_norm(own, own.shape[-1:]) for own in pooled], -1).movedim(-1, 1)
 
-    def _as_map(self, features: Tensor) -> Tensor:
-        if features.ndim == 3:
-            side = math.isqrt(features.shape[1] - getattr(self.model, "num_prefix_tokens", 0))
-            return features[:, -side * side :].unflatten(1, (side, side)).movedim(-1, 1)
-        return features.movedim(-1, 1) if getattr(self.model, "output_fmt", "") == "NHWC" else features
+
+def as_channels_first(features: Tensor) -> Tensor:
+    """(N, C, side, side) from that, from (N, side, side, C), or from tokens after any class and register tokens."""
+    if features.ndim == 3:
+        side = math.isqrt(features.shape[1])
+        features = features[:, -side * side :].unflatten(1, (side, side))
+    return features if features.shape[2] == features.shape[3] else features.movedim(-1, 1)
 
 
 def _create(name: str, size: int, **options: Any) -> Any:

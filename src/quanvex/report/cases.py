@@ -9,23 +9,23 @@ from quanvex.data.dataset import Dataset
 from quanvex.data.decoding import pixels
 from quanvex.data.preprocessing import LEVELS
 from quanvex.data.survey import frames_of
+from quanvex.models.explain import heat_maps
 from quanvex.models.network import Network
 from quanvex.models.saved import SavedModel
 from quanvex.nn import Quanv2d
-from quanvex.report.html import picture, render
+from quanvex.report.html import render
+from quanvex.report.page import MOST_SECTIONS
+from quanvex.report.pictures import overlay, picture, stretched
 from quanvex.report.tables import titled
 from quanvex.study.results import Outcome, Results
 
 _SHOWN = 12
-_CHANNELS = 4
+_CHANNELS = 2
 
 
 def cases_page(results: Results, dataset: Dataset, models: list[SavedModel]) -> str:
-    sections = [
-        _section(outcome, saved, results, dataset)
-        for outcome, saved in zip(results.outcomes, models, strict=True)
-        if not outcome.control
-    ]
+    quantum = [(own, saved) for own, saved in zip(results.outcomes, models, strict=True) if not own.control]
+    sections = [_section(outcome, saved, results, dataset) for outcome, saved in quantum[:MOST_SECTIONS]]
     return render("cases.html", sections=sections, notes=results.manifest.notes)
 
 
@@ -43,18 +43,20 @@ def _section(outcome: Outcome, saved: SavedModel, results: Results, dataset: Dat
             / LEVELS
             for branch in saved.plan.branches
         ]
-        shown = [
-            (b.modality or "input", picture(v[0].transpose(1, 2, 0).squeeze()))
-            for b, v in zip(saved.plan.branches, views, strict=True)
-        ]
-        maps = _quantum_maps(network, fold, [torch.from_numpy(view).float() for view in views])
+        tensors = [torch.from_numpy(view).float() for view in views]
+        heats = heat_maps(network, tensors, torch.tensor([predicted[row]]), [fold])
+        shown = []
+        for branch, (view,), (heat,) in zip(saved.plan.branches, views, heats, strict=True):
+            shown.append((branch.modality or "input", picture(view.transpose(1, 2, 0).squeeze())))
+            shown.append(("heat map", picture(overlay(view, heat.numpy()))))
+        maps = _quantum_maps(network, fold, tensors)
         return {
             "image": sample["image"],
             "patient": sample["patient"],
             "label": saved.classes[sample["label"]],
             "predicted": saved.classes[predicted[row]],
             "confidence": f"{confidence[row]:.1%}",
-            "pictures": shown + [("after the circuit", picture(channel, stretch=True)) for channel in maps],
+            "pictures": shown + [("after the circuit", picture(stretched(channel))) for channel in maps],
         }
 
     shuffled = np.random.default_rng(0).permutation(len(predicted))

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from quanvex.report.html import data_uri
 from quanvex.report.tables import Summary
 from quanvex.study.results import Outcome
 
@@ -23,6 +24,7 @@ _STYLE: Any = {
     "text.usetex": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "quanvex",
+    "pdf.fonttype": 42,
     "font.family": "sans-serif",
     "font.size": 9,
     "axes.spines.top": False,
@@ -43,6 +45,11 @@ def saved(figure: Figure, kind: str = "svg") -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, metadata={"Creator": None, "Date" if kind == "svg" else "CreationDate": None})
     return buffer.getvalue()
+
+
+def inline(figure: Figure) -> str:
+    """For a page. Inside an image, an SVG can run no script and load nothing."""
+    return data_uri(saved(figure), "svg+xml")
 
 
 def canvas(height: float = 3.0, **labels: Any) -> tuple[Figure, Axes]:
@@ -79,18 +86,11 @@ def against_controls(models: Sequence[Summary]) -> Figure:
     return figure
 
 
-def curves(outcome: Outcome, measure: str) -> np.ndarray:
-    """(seeds, epochs): the mean over folds, for as many epochs as every fold trained."""
-    epochs = min(len(facts["epochs"]) for folds in outcome.facts for facts in folds)
-    values = [[[epoch[measure] for epoch in facts["epochs"][:epochs]] for facts in folds] for folds in outcome.facts]
-    return np.array(values, float).mean(1)
-
-
 def learning_curves(outcomes: Sequence[Outcome], measure: str, title: str) -> Figure:
     """The mean over seeds, in a band from the lowest seed to the highest."""
     figure, axes = canvas(xlabel="Epoch", ylabel=title)
     for place, outcome in enumerate(outcomes):
-        values = curves(outcome, measure)
+        values = outcome.curves(measure)
         epochs = np.arange(1, values.shape[1] + 1)
         marker = "o" if len(epochs) == 1 else ""
         axes.plot(epochs, values.mean(0), label=label_of(outcome.model), marker=marker, **line(place))

@@ -1,13 +1,10 @@
 """Fill a template, with every picture inside the page and all text escaped."""
 
 import base64
-import io
 from importlib.metadata import version
 from typing import Any
 
 import jinja2
-import numpy as np
-from PIL import Image
 
 OPENING = "<!doctype html>\n<!-- Quanvex -->"
 
@@ -27,14 +24,3 @@ def render(template: str, **values: Any) -> str:
 
 def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def picture(pixels: np.ndarray, *, stretch: bool = False) -> str:
-    """(H, W) or (H, W, 3) in [0, 1], or in any range if `stretch`, as a data address."""
-    if stretch:
-        pixels = (pixels - pixels.min()) / max(np.ptp(pixels), 1e-9)
-    image = Image.fromarray(np.rint(pixels * 255).astype(np.uint8))
-    image.thumbnail((256, 256))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=90)
-    return data_uri(buffer.getvalue(), "jpeg")

@@ -9,7 +9,8 @@ from quanvex.data.audit import Audit
 from quanvex.data.decoding import pixels
 from quanvex.data.preprocessing import LEVELS, Preprocessing
 from quanvex.data.survey import frames_of
-from quanvex.report.html import picture, render
+from quanvex.report.html import render
+from quanvex.report.pictures import picture
 
 _SHEET = 96
 _SETS = 8

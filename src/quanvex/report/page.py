@@ -1,29 +1,36 @@
 """`report.html`, which people pass on: nothing here may touch a patient ID, a file name or an image."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from quanvex.analysis import analyse
 from quanvex.circuits import circuit_from_dict
 from quanvex.report import figures, tables
-from quanvex.report.html import data_uri, render
+from quanvex.report.html import render
+from quanvex.report.sheets import Sheet, make_sheet
 from quanvex.report.tables import Summary
 from quanvex.report.verdict import cautions, described, rows_of, verdict
 from quanvex.study.folder import Experiment
 from quanvex.study.results import Results
 
+MOST_SECTIONS = 12  # at about 0.4 MB each; further variants appear in the overview and the exports
+_MOST_ANSWERS = 3
 
-def report_page(results: Results, summary: Summary) -> str:
-    experiments = results.manifest.experiments
+
+def report_page(results: Results, summary: Summary, sheets: Sequence[Sheet] = ()) -> str:
+    experiments, classes = results.manifest.experiments, summary["data"]["classes"]
     with figures.style():
-        sections = [_section(experiment, results, summary) for experiment in experiments]
-    classes = summary["data"]["classes"]
+        sheets = sheets or [make_sheet(experiment, results, summary) for experiment in experiments[:MOST_SECTIONS]]
+        sections = [_section(sheet, summary) for sheet in sheets[:MOST_SECTIONS]]
+    answers = [answer(experiment, summary) for experiment in experiments]
     return render(
         "report.html",
         summary=summary,
         held_out=len(results.held_out),
+        answers=answers if len(answers) <= _MOST_ANSWERS else [],
+        overview=answers_table(answers),
         sections=sections,
         cautions=cautions(experiments, summary),
         classes=pd.DataFrame({"Class": list(classes), "Samples": [f"{count:,}" for count in classes.values()]}),
@@ -31,31 +38,33 @@ def report_page(results: Results, summary: Summary) -> str:
     )
 
 
-def _section(experiment: Experiment, results: Results, summary: Summary) -> dict[str, Any]:
-    models, classes = rows_of(experiment, summary["models"]), results.manifest.classes
-    outcomes = [outcome for outcome in results.outcomes if outcome.experiment is experiment]
-    metrics = models[0]["metrics"]
+def answer(experiment: Experiment, summary: Summary) -> dict[str, Any]:
+    metrics = rows_of(experiment, summary["models"])[0]["metrics"]
+    texts = {name: tables.estimate_text(metrics[name], name) for name in ("balanced_accuracy", "accuracy", "auc")}
+    return texts | {
+        "title": tables.titled(experiment.model, experiment.variant),
+        "verdict": verdict(experiment, summary),
+    }
 
-    def inline(figure: Figure) -> str:
-        return data_uri(figures.saved(figure), "svg+xml")
 
+def answers_table(answers: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    columns = {"title": "Model", "balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "auc": "AUC"}
+    table = pd.DataFrame(answers)
+    return (
+        table[list(columns)].rename(columns=columns).assign(**{"Did the quantum part help?": table["verdict"].str[0]})
+    )
+
+
+def _section(sheet: Sheet, summary: Summary) -> dict[str, Any]:
+    experiment = sheet.experiment
+    controls = {name.partition(":")[2]: member for name, member in experiment.members.items() if ":" in name}
     return {
         "title": tables.titled(experiment.model, experiment.variant),
-        "balanced_accuracy": tables.estimate_text(metrics["balanced_accuracy"]),
-        "accuracy": tables.estimate_text(metrics["accuracy"]),
-        "verdict": verdict(experiment, summary),
-        "seeds": experiment.seeds,
-        "settings": experiment.shown,
-        "controls": {outcome.control: described(outcome.control, outcome.member.shown) for outcome in outcomes[1:]},
-        "scores": tables.scores([model | {"variant": "default"} for model in models]),
-        "comparisons": tables.comparisons(rows_of(experiment, summary["comparisons"])),
-        "per_class": tables.per_class(models[0], classes),
-        "remarks": tables.remarks(models, classes),
-        "against_controls": inline(figures.against_controls(models)),
-        "confusion": [inline(figures.confusion_matrix(model, classes)) for model in models[:2]],
-        "learning": [
-            inline(figures.learning_curves(outcomes, "loss", "Training loss")),
-            inline(figures.learning_curves(outcomes, "val_accuracy", "Validation accuracy")),
-        ],
+        "experiment": experiment,
+        "controls": {control: described(control, member.shown) for control, member in controls.items()},
+        "tables": sheet.tables,
+        "figures": {name: figures.inline(figure) for name, figure in sheet.figures.items()},
+        "remarks": tables.remarks(rows_of(experiment, summary["models"]), list(summary["data"]["classes"])),
+        "methods": sheet.methods,
         "analysis": analyse(circuit_from_dict(experiment.members[experiment.model].plan.circuits[0])),
     }

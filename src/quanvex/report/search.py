@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from quanvex.report import figures, tables
-from quanvex.report.html import data_uri, render
+from quanvex.report.html import render
 
 
 def search_page(trials: pd.DataFrame, best: pd.DataFrame, samples: int) -> str:
@@ -17,6 +17,6 @@ def search_page(trials: pd.DataFrame, best: pd.DataFrame, samples: int) -> str:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         figure.legend(loc="outside upper center", ncols=3)
-        progress = data_uri(figures.saved(figure), "svg+xml")
+        progress = figures.inline(figure)
     counts = {"trials": trials["trial"].max(), "diverged": (trials["status"] != "ok").sum(), "samples": samples}
     return render("search.html", progress=progress, best=tables.best_trials(best), **counts)

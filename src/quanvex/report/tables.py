@@ -71,6 +71,45 @@ def comparisons(rows: list[Summary]) -> pd.DataFrame:
     )
 
 
+def _number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.2f}"
+
+
+def _t_test(test: Summary) -> dict[str, str]:
+    interval = "" if test["low"] is None else f" ({points(test['low'])} to {points(test['high'])})"
+    columns = {"Difference, points": points(test["difference"]) + interval, "t-test p": p_text(test["p"])}
+    return columns | {"Cohen's d": _number(test["cohens_d"])}
+
+
+def seed_tests(rows: list[Summary]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Against": row["control"]}
+        | _t_test(row["t_test"])
+        | {"Wilcoxon p": p_text(row["wilcoxon"]["p"]), "Rank-biserial": _number(row["wilcoxon"]["rank_biserial"])}
+        for row in rows
+    )
+
+
+def seed_tests_per_epoch(rows: list[Summary]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Against": row["control"], "Epoch": epoch} | _t_test(test)
+        for row in rows
+        for epoch, test in enumerate(row["per_epoch"], start=1)
+    )
+
+
+def costs(models: list[Summary]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Model": model["model"],
+            **{f"{part.title()} weights": f"{count:,}" for part, count in model["weights"].items()},
+            "Epochs to converge": f"{model['epochs_to_converge']:.1f}",
+            "Seconds per epoch": f"{model['seconds']['per_epoch']:.3f}",
+        }
+        for model in models
+    )
+
+
 def folds(sizes: dict[str, dict[str, int]]) -> pd.DataFrame:
     titles = {"train": "Training", "val": "Validation", "test": "Test"}
     return pd.DataFrame({"Fold": name} | {titles[p]: f"{n:,}" for p, n in fold.items()} for name, fold in sizes.items())

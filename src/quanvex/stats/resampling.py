@@ -37,6 +37,9 @@ class Predictions:
         pairs = np.unique(np.stack([self.labels, self.groups]), axis=1)
         return np.bincount(pairs[0], minlength=self.probabilities.shape[2])
 
+    def per_seed(self) -> dict[str, np.ndarray]:
+        return {name: values[0] for name, values in self.metrics(np.ones((1, self.n_groups))).items()}
+
     def metrics(self, counts: np.ndarray) -> dict[str, np.ndarray]:
         """Confusion metrics as (resamples, seeds, ...), when each group is taken (resamples, groups) times."""
         seeds, _, classes = self.probabilities.shape

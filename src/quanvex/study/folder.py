@@ -1,8 +1,10 @@
 """The run folder: whose it is, who may write to it, and which models have finished in it."""
 
 import json
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from quanvex.files import PARTIAL, private_folder, write, write_json
 from quanvex.models.plan import Plan
 from quanvex.models.saved import FORMAT, read_versioned
 
+_LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 _LOCK = ".quanvex-lock"
 _LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -55,6 +58,7 @@ class Manifest(BaseModel):
     window: tuple[float, float] | None
     notes: list[str]
     audit: list[str]
+    versions: dict[str, str]  # of the libraries that last trained here
     experiments: list[Experiment] = []
 
     @staticmethod
@@ -68,6 +72,7 @@ class Manifest(BaseModel):
             window=dataset.window,
             notes=notes,
             audit=audit,
+            versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         )
 
 

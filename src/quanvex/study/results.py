@@ -39,6 +39,12 @@ class Outcome:
         """Of the saved model: the mean over the first seed's folds."""
         return None if self.thresholds is None else float(np.mean([own["threshold"] for own in self.facts[0]]))
 
+    def curves(self, measure: str) -> np.ndarray:
+        """(seeds, epochs): the mean over folds, for as many epochs as every fold trained."""
+        epochs = min(len(own["epochs"]) for folds in self.facts for own in folds)
+        values = [[[epoch[measure] for epoch in own["epochs"][:epochs]] for own in folds] for folds in self.facts]
+        return np.array(values, float).mean(1)
+
     @property
     def control(self) -> str:
         return self.model.partition(":")[2]

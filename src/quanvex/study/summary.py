@@ -1,8 +1,6 @@
 """The content of `results.json`: metrics and comparisons, computed from the stored predictions."""
 
-import platform
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -12,23 +10,23 @@ from quanvex.models.saved import FORMAT
 from quanvex.stats.comparison import compare
 from quanvex.stats.metrics import confusion
 from quanvex.stats.resampling import Predictions, estimates
+from quanvex.stats.seeds import epochs_to_converge, t_test, wilcoxon
 from quanvex.study.results import Outcome, Results
 from quanvex.training.thresholds import decide
-
-_LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 
 
 def summarise(results: Results) -> dict[str, Any]:
     manifest, samples = results.manifest, results.samples
-    comparisons = []
+    comparisons, seed_tests = [], []
     for experiment in manifest.experiments:
         model, *controls = (outcome for outcome in results.outcomes if outcome.experiment is experiment)
         found = compare(model.predictions, [control.predictions for control in controls])
         names = {"model": model.model, "variant": experiment.variant}
         comparisons += [names | {"control": c.control} | asdict(f) for c, f in zip(controls, found, strict=True)]
+        seed_tests += [names | _seed_tests(model, control) for control in controls]
     return {
         "format": FORMAT,
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        "versions": manifest.versions,
         "simulated": True,
         "protocol": manifest.protocol,
         "notes": manifest.notes,
@@ -48,13 +46,25 @@ def summarise(results: Results) -> dict[str, Any]:
         },
         "models": [_model(outcome, results.held_out) for outcome in results.outcomes],
         "comparisons": comparisons,
+        "seed_tests": seed_tests,
+    }
+
+
+def _seed_tests(model: Outcome, control: Outcome) -> dict[str, Any]:
+    scores = [own.predictions.per_seed()["balanced_accuracy"] for own in (model, control)]
+    epochs = zip(model.curves("val_accuracy").T, control.curves("val_accuracy").T, strict=False)
+    return {
+        "control": control.control,
+        "t_test": asdict(t_test(*scores)),
+        "wilcoxon": asdict(wilcoxon(*scores)),
+        "per_epoch": [asdict(t_test(*pair)) for pair in epochs],
     }
 
 
 def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
     predictions, experiment = outcome.predictions, outcome.experiment
     tasks = [facts for folds in outcome.facts for facts in folds]
-    per_seed = predictions.metrics(np.ones((1, predictions.n_groups)))
+    per_seed = predictions.per_seed()
     matrix = confusion(predictions.labels, predictions.predicted, predictions.probabilities.shape[2])
     known = (held_out["patient"] != "").all()
     return {
@@ -73,12 +83,15 @@ def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
             "head": sum(facts["seconds"] for facts in tasks),
             "per_epoch": float(np.mean([epoch["seconds"] for facts in tasks for epoch in facts["epochs"]])),
         },
+        "epochs_to_converge": float(
+            np.mean([epochs_to_converge([e["val_accuracy"] for e in t["epochs"]]) for t in tasks])
+        ),
         "metrics": estimates(predictions),
         "patient_metrics": estimates(_by_patient(outcome, held_out["patient"])) if known else None,
         "threshold": outcome.threshold,
         "positive": outcome.member.plan.decision.positive if outcome.member.plan.decision else None,
         **_extras(outcome),
-        "per_seed": {name: per_seed[name][0].tolist() for name in ("accuracy", "balanced_accuracy")},
+        "per_seed": {name: per_seed[name].tolist() for name in ("accuracy", "balanced_accuracy")},
         "history": {
             measure: [epoch[measure] for epoch in tasks[0]["epochs"]] for measure in tasks[0]["epochs"][0]
         },  # of the first seed and fold

@@ -29,7 +29,6 @@ from quanvex.study.workspace import Workspace, as_tensor
 from quanvex.training.devices import fast_bfloat16
 from quanvex.training.loop import Inputs, fit, infer
 
-_FROZEN_BATCH = 16
 _MOST_ROWS_TO_FIT = 20_000
 _ROWS_TO_FIT_A_FRONT = 100  # each of which holds hundreds of tokens
 
@@ -60,7 +59,8 @@ class FeatureTask:
         rows = np.load(cached) if is_cached(cached) else pixels(frames, dataset.window, branch.preprocessing)
         if branch.frozen:
             frozen = space.hold("frozen", branch.frozen, lambda: runnable(pretrained(branch.frozen), branch, space))
-            parts = [rows[start : start + _FROZEN_BATCH] for start in range(0, len(rows), _FROZEN_BATCH)]
+            size = 4 if space.device.type == "cpu" else 64  # small batches stay in a processor's cache
+            parts = [rows[start : start + size] for start in range(0, len(rows), size)]
             rows = np.concatenate([apply_frozen(frozen, part, branch, space.device) for part in parts])
         store(self.path, rows)
 

@@ -24,10 +24,11 @@ from quanvex.progress import QUIET, Reporter
 from quanvex.study.workspace import as_tensor
 from quanvex.training.devices import check_device
 from quanvex.training.thresholds import decide
+from quanvex.workflows.maps import MapWriter
 
 Source = str | os.PathLike[str]
 
-_BATCH = 16
+_BATCH = 8
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 
 
@@ -48,18 +49,29 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.saved.model!r}, variant={self.saved.variant!r}, classes={self.classes})"
 
-    def predict(self, sources: Source | Iterable[Source], *, reporter: Reporter = QUIET) -> pd.DataFrame:
+    def predict(
+        self,
+        sources: Source | Iterable[Source],
+        *,
+        heatmaps: Source | None = None,
+        layer: str | None = None,
+        reporter: Reporter = QUIET,
+    ) -> pd.DataFrame:
         """One row per image, or per case for a fused model: `image, status, predicted, p_<class>...`.
 
         Sources are files, slices (`file#index`), folders and tables. `status` is "ok", or says why there is no answer.
+        `heatmaps` is a folder for a heat map of each answer, and for the feature maps of the backbone's `layer`.
         """
+        if layer is not None and heatmaps is None:
+            raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
+        maps = None if heatmaps is None else MapWriter(Path(heatmaps).expanduser(), self.network, layer)
         given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
         entries = [entry for source in given for entry in self._entries(source)]
         if not entries:
             raise QuanvexError("There is no image to predict on.")
         images = list_images(entries, reporter)
         if len(self.modalities) == 1:
-            return self.answer([images], images["image"].tolist(), images["status"].tolist(), reporter)
+            return self.answer([images], images["image"].tolist(), images["status"].tolist(), reporter, maps)
 
         if not all(images["modality"]):
             raise QuanvexError(
@@ -73,15 +85,20 @@ class Model:
             f"case {name} has no {absent} image" if (absent := lacking(case, self.modalities)) else OK
             for name, case in cases.items()
         ]
-        return self.answer([images.iloc[own] for own in rows], names, statuses, reporter)
+        return self.answer([images.iloc[own] for own in rows], names, statuses, reporter, maps)
 
     @torch.no_grad()
     def answer(
-        self, views: list[pd.DataFrame], names: list[str], statuses: list[str], reporter: Reporter
+        self,
+        views: list[pd.DataFrame],
+        names: list[str],
+        statuses: list[str],
+        reporter: Reporter,
+        maps: MapWriter | None = None,
     ) -> pd.DataFrame:
         """The table of `predict`, given each sample's image for each branch."""
         statuses, probabilities = list(statuses), np.full((len(names), len(self.classes)), np.nan, np.float32)
-        waiting = np.flatnonzero(np.array(statuses) == OK)
+        waiting, chosen = np.flatnonzero(np.array(statuses) == OK), np.zeros(len(names), np.int64)
         parts = shards(len(waiting))
         for part in reporter.track(parts, "Predicting", len(parts)):
             decoded = [
@@ -98,7 +115,9 @@ class Model:
                 rows, *batches = zip(*ready[start : start + _BATCH], strict=True)
                 tensors = [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
                 probabilities[list(rows)] = self.network(*tensors).cpu().numpy()
-        chosen = decide(probabilities, self.saved.plan.decision, self.saved.threshold)
+                chosen[list(rows)] = decide(probabilities[list(rows)], self.saved.plan.decision, self.saved.threshold)
+                if maps:
+                    maps(list(rows), names, tensors, chosen[list(rows)])
         predicted = [self.classes[k] if status == OK else "" for k, status in zip(chosen, statuses, strict=True)]
         scores = {f"p_{name}": probabilities[:, k] for k, name in enumerate(self.classes)}
         return pd.DataFrame({"image": names, "status": statuses, "predicted": predicted} | scores)

@@ -123,6 +123,7 @@ def train(  # type: ignore[misc]
         pending(space, experiments, seeds).run(space, execute, reporter)
         for experiment in experiments:
             record(space, manifest, experiment, seeds)
+        manifest.versions = fresh.versions if tasks.heads else manifest.versions
         folder.write(manifest)
         return write_outputs(folder, dataset, started)
 

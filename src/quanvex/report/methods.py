@@ -1,0 +1,84 @@
+"""A methods paragraph, from what the run really did."""
+
+from quanvex.circuits import circuit_from_dict
+from quanvex.models.plan import Branch
+from quanvex.report.tables import Summary
+from quanvex.report.verdict import described
+from quanvex.study.folder import Experiment
+from quanvex.training.settings import Training
+
+_OPTIMISERS = {
+    "adam": "Adam",
+    "sgd": "SGD with momentum 0.9",
+    "adaptive": "SGD with loss-driven momentum",
+    "adaptive-printed": "SGD with loss-driven momentum in its printed form",
+}
+_KEPT = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC", "loss": "loss"}
+
+
+def methods(experiment: Experiment, summary: Summary) -> str:
+    data, plan = summary["data"], experiment.members[experiment.model].plan
+    circuit = circuit_from_dict(plan.circuits[0])
+    classes = ", ".join(f"{name} {count:,}" for name, count in data["classes"].items())
+    patients = f" from {data['patients']:,} patients" if data["patients"] else " without patient IDs"
+    apart = (
+        "Following the paper's protocol, patients and copies were not kept apart"
+        if summary["protocol"] == "paper"
+        else f"All {'images of a patient and all ' * bool(data['patients'])}detected copies of an image were kept on "
+        "one side of every split, including the validation split"
+    )
+    controls = [
+        f"{name.partition(':')[2]} ({described(name.partition(':')[2], member.shown)})"
+        for name, member in experiment.members.items()
+        if name != experiment.model
+    ]
+    seeds, cut = ", ".join(map(str, experiment.seeds)), ""
+    if plan.decision:
+        aim = (
+            "the best balanced accuracy"
+            if plan.decision.sensitivity is None
+            else f"a sensitivity of {plan.decision.sensitivity:.0%}"
+        )
+        cut = f", where the threshold was also chosen, for {aim}"
+    cutoff = next((own["cutoff"] for own in plan.head if own.get("cutoff")), None)
+    sentences = [
+        f"We used {data['samples']:,} samples{patients} ({classes}), with {summary['splits']['method']}. {apart}.",
+        *map(_front, plan.branches),
+        f"The {experiment.model} model's circuit had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, "
+        f"{circuit.n_inputs} inputs and {circuit.n_weights} weights, and was simulated without noise"
+        f"{f' at a Fock cutoff of {cutoff}' if cutoff else ''}.",
+        f"It was trained {_training(plan.training)}, once for each of the seeds {seeds}.",
+        f"Probabilities were calibrated on validation data{cut}.",
+        f"The controls, on the same folds and seeds, were: {'; '.join(controls)}.",
+        "Intervals (95%) come from 1,000 resamples of whole patients or groups of copies. Each control was compared "
+        "on balanced accuracy, paired by sample, with a standard error over groups and seeds, and Holm's correction.",
+        f"We used Quanvex {summary['versions']['quanvex']} with PyTorch {summary['versions']['torch']}.",
+    ]
+    return " ".join(sentences)
+
+
+def _front(branch: Branch) -> str:
+    shape = branch.preprocessing
+    text = (
+        f"{f'The {branch.modality} images' if branch.modality else 'Images'} were resized to {shape.size}x{shape.size}"
+    )
+    text += f"{' in grey' * (shape.channels == 1)} and scaled to [0, 1]"
+    for layer in [*branch.frozen, *(branch.tuning.layers if branch.tuning else [])]:
+        if layer["layer"] == "Backbone":
+            share = layer.get("trained_share")
+            state = f"with the last {share:.0%} of its weight tensors fine-tuned" if share else "frozen"
+            text += f", then passed through the pretrained {layer['name']} ({state})"
+    if branch.tuning:
+        text += f". This front end was trained in each fold {_training(branch.tuning.training)}"
+    return f"{text}."
+
+
+def _training(training: Training) -> str:
+    rates = f"learning rate {training.learning_rate:g}"
+    rates += f", {training.circuit_learning_rate:g} for the circuit" if training.circuit_learning_rate else ""
+    kept = "the last epoch" if training.keep == "last" else f"the epoch with the best validation {_KEPT[training.keep]}"
+    return (
+        f"with {_OPTIMISERS[training.optimiser]} ({rates}, batches of {training.batch_size}"
+        f"{', classes weighted equally' * training.balanced}) for {'up to ' * bool(training.patience)}"
+        f"{training.epochs} epochs, keeping {kept}"
+    )

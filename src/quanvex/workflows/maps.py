@@ -1,0 +1,40 @@
+"""Write `predict`'s heat maps and feature maps as PNG files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from quanvex.errors import QuanvexError, listing
+from quanvex.files import private_folder, write
+from quanvex.models.explain import backbone_layers, feature_maps, heat_maps
+from quanvex.models.network import Network
+from quanvex.report.pictures import encoded, mosaic, overlay
+
+_OURS = re.compile(r"\d{5,}-.*\.(heat|features)\.png")
+
+
+class MapWriter:
+    """Files are named by the row of the table, counted from 1, and the image."""
+
+    def __init__(self, folder: Path, network: Network, layer: str | None) -> None:
+        if layer is not None:
+            backbone_layers(network, layer)
+        earlier = [path for path in private_folder(folder).iterdir() if not path.name.startswith(".")]
+        if others := sorted(path.name for path in earlier if not _OURS.fullmatch(path.name)):
+            raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder for the maps.")
+        self._folder, self._network, self._layer = folder, network, layer
+
+    def __call__(self, rows: list[int], names: list[str], images: list[Tensor], predicted: np.ndarray) -> None:
+        heats = heat_maps(self._network, images, torch.as_tensor(predicted, device=images[0].device))
+        features = None if self._layer is None else feature_maps(self._network, images, self._layer).cpu().numpy()
+        for at, row in enumerate(rows):
+            stem = f"{row + 1:05}-" + re.sub(r"[^\w#.-]", "_", Path(names[row]).name)[-40:]
+            views = [
+                overlay(own[at].cpu().numpy(), heat[at].cpu().numpy()) for own, heat in zip(images, heats, strict=True)
+            ]
+            write(self._folder / f"{stem}.heat.png", encoded(np.hstack(views), "PNG"))
+            if features is not None:
+                write(self._folder / f"{stem}.features.png", encoded(mosaic(features[at]), "PNG"))

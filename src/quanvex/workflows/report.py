@@ -1,0 +1,60 @@
+"""Rebuild a run's report from its stored results, or set several runs side by side."""
+
+import os
+from pathlib import Path
+
+from quanvex.errors import QuanvexError, listing
+from quanvex.files import private_folder, write
+from quanvex.report import figures, tables
+from quanvex.report.exports import export
+from quanvex.report.page import report_page
+from quanvex.report.sheets import make_sheet
+from quanvex.report.side_by_side import side_by_side
+from quanvex.study.results import Results
+from quanvex.study.summary import summarise
+
+_MARK = ".quanvex-report"
+
+
+def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
+    """Write the page, and into `out` its tables (CSV, LaTeX), figures (SVG, PDF) and methods. Returns the page.
+
+    For one run, the page is its `report.html` and `out` is `RUN/report`. For several, both go to `comparison`, beside
+    the first run. The images are not needed.
+    """
+    paths = list(dict.fromkeys(Path(run).expanduser().resolve() for run in runs))
+    if not paths:
+        raise QuanvexError("Give at least one run.")
+    results = [Results(path) for path in paths]
+    default = paths[0] / "report" if len(paths) == 1 else paths[0].with_name("comparison")
+    folder = _claim(default if out is None else Path(out).expanduser())
+    with figures.style():
+        if len(paths) == 1:
+            return _one(results[0], folder)
+        names = [path.name for path in paths]
+        names = names if len(set(names)) == len(names) else [f"{name} #{at}" for at, name in enumerate(names, start=1)]
+        page, made, drawn = side_by_side({n: (own, summarise(own)) for n, own in zip(names, results, strict=True)})
+        export(folder, made, drawn)
+    write(folder / "comparison.html", page)
+    return folder / "comparison.html"
+
+
+def _one(results: Results, folder: Path) -> Path:
+    summary, page = summarise(results), results.folder.path / "report.html"
+    sheets = [make_sheet(experiment, results, summary) for experiment in results.manifest.experiments]
+    for number, sheet in enumerate(sheets, start=1):
+        own = folder / f"{number}-{sheet.experiment.model}"
+        export(own, sheet.tables, sheet.figures)
+        write(
+            own / "methods.txt",
+            f"{tables.titled(sheet.experiment.model, sheet.experiment.variant)}\n\n{sheet.methods}\n",
+        )
+    write(page, report_page(results, summary, sheets))
+    return page
+
+
+def _claim(folder: Path) -> Path:
+    if folder.is_dir() and not (folder / _MARK).exists() and (others := sorted(p.name for p in folder.iterdir())):
+        raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder with --out.")
+    write(private_folder(folder) / _MARK, "")
+    return folder
