@@ -87,6 +87,17 @@ def require_space(folder: Path, needed: int) -> None:
         raise QuanvexError(f"This needs {size_text(needed)} of disk space in {folder}, and {size_text(free)} is free.")
 
 
+def seal(path: Path) -> None:
+    """Note what was written to a file that users may edit, for `require_unedited`."""
+    write(path.with_name(f".{path.name}.sha256"), file_digest(path))
+
+
+def require_unedited(path: Path) -> None:
+    note = path.with_name(f".{path.name}.sha256")
+    if path.exists() and not (note.is_file() and path.is_file() and note.read_text() == file_digest(path)):
+        raise QuanvexError(f"{path} was edited, or not written by this command. Move it, or choose another folder.")
+
+
 def require_replaceable(path: Path, opening: str) -> None:
     """Refuse to write over a file unless it is empty or begins as the same output of an earlier call does."""
     if path.is_dir():

@@ -33,6 +33,40 @@ def test_split_folders_and_litter(tmp_path, layout):
     assert found == [["test", "a", ""], ["train", "a", ""], ["train", "b", ""], ["val", "b", ""]]
 
 
+def test_prefixed_split_folders_and_masks(tmp_path):
+    scans = ["ISIC_test/a/1.png", "ISIC_train/a/1.png", "ISIC_train/test tube/1.png"]
+    save_all(tmp_path, [*scans, "ISIC_train/a/1_mask.png", "ISIC_train/a/masks/1.png"])
+    assert columns(tmp_path, "split", "label") == [["test", "a"], ["train", "a"], ["train", "test tube"]]
+    assert "2 files that look like masks" in load_dataset(tmp_path).hints[0]
+
+
+def test_a_table_of_patients_beside_the_folders_is_not_passed_over(tmp_path):
+    save_all(tmp_path, ["a/1.png", "b/2.png"])
+    qx.inspect(tmp_path, out=tmp_path, quiet=True)
+    qx.inspect(tmp_path, out=tmp_path, quiet=True)
+    (tmp_path / "images.csv").write_text("image,label,patient\na/1.png,a,P1")
+    with pytest.raises(qx.QuanvexError, match="Give that table as DATA"):
+        load_dataset(tmp_path)
+    with pytest.raises(qx.QuanvexError, match="was edited"):
+        qx.inspect(tmp_path / "images.csv", out=tmp_path, quiet=True)
+
+
+@pytest.mark.parametrize("patient", ["ANON", "new-for-file-{}"])
+def test_a_patients_folder_binds_whatever_an_anonymiser_wrote(tmp_path, patient):
+    for seed, name in enumerate(["a/P1/visit1/1", "a/P1/visit2/1", "a/P2/visit1/1"]):
+        save_dicom(tmp_path / name, seed, patient.format(seed), f"1.{seed}")
+    assert columns(tmp_path, "group") == [[0], [0], [1]]
+
+
+def test_the_same_nearly_empty_file_is_a_copy_unless_everyone_has_it(tmp_path):
+    spot = np.zeros((32, 32))
+    spot[3:7, 3:9] = 1
+    for count, expected in [(2, 1), (3, 3)]:
+        for patient in range(count):
+            save(tmp_path / f"a/P{patient}/1.png", spot)
+        assert load_dataset(tmp_path).images["group"].nunique() == expected
+
+
 def test_subfolders_of_a_class_stay_together(tmp_path):
     save_all(tmp_path, ["a/p1/1.png", "a/p1/2.png", "a/p2/1.png", "b/p1/1.png", "b/p3/t1/1.png"])
     assert columns(tmp_path, "group") == [[0], [0], [1], [0], [2]]
@@ -71,6 +105,10 @@ def test_a_table_row_may_name_a_series_a_volume_or_a_slice(tmp_path):
         ["w.nii#0", "b", "w.nii", 3],
         ["w.nii#2", "a", "w.nii", 3],
     ]
+    (tmp_path / "v.json").write_text("{}")
+    (tmp_path / "labels.csv").write_text("image,slice,label\nv,1,a")
+    with pytest.raises(qx.QuanvexError, match="Write each slice as file#index"):
+        load_dataset(tmp_path)
 
 
 def test_figshare_files_bring_label_patient_and_fold(tmp_path):

@@ -38,6 +38,15 @@ FORMS = {
     "Unicode text": delimited("\t").encode("utf-16"),
     "synonyms": CLEAN.replace("image,label,patient", "File Name,DIAGNOSIS,Patient ID"),
     "more synonyms": CLEAN.replace("image,label,patient", "image_path,class,subject_no."),
+    "longer headings": CLEAN.replace("image,label,patient", "Image (png),Label (final),anon_patient_uid"),
+    "distracting columns": "\n".join(
+        f"{line},{more}"
+        for line, more in zip(
+            CLEAN.replace("patient", "Patient ID").splitlines(),
+            ["Patient (age),phase,study_id,series_id", *["61,arterial,1,2"] * 3],
+            strict=True,
+        )
+    ),
     "stray spaces": delimited(" \xa0; "),
     "spaces before quotes": CLEAN.replace(',"', ', "'),
     "title and empty rows": "Study of 2020, second round\n\n,,\n" + CLEAN.replace("7\n", "7\n,,\n\n"),
@@ -94,6 +103,7 @@ def test_a_class_typed_in_another_case_is_one_class(folder):
         (CLEAN.replace('"', ""), "row 4: it has more cells"),
         (CLEAN.replace("None,007", 'None,"007'), "row 2: .* quote"),
         (CLEAN.replace("patient", "split"), "the split is train, val or test"),
+        (CLEAN.replace("patient", "patient_pseudonym"), "is 'patient_pseudonym' the patient's ID"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.replace("b.png", "gone.png"), "img/gone.png: the file does not exist"),
         ("image,label\n", "no rows"),
@@ -103,6 +113,11 @@ def test_a_class_typed_in_another_case_is_one_class(folder):
 def test_what_is_ambiguous_is_named(folder, content, message):
     with pytest.raises(qx.QuanvexError, match=message):
         read(folder, content)
+
+
+def test_a_fold_column_of_split_names_is_a_split(folder):
+    (folder / "labels.csv").write_text("image,label,fold\nimg/b.png,x,Training\nimg/c.png,x,test")
+    assert load_dataset(folder).images[["split", "fold"]].to_numpy().tolist() == [["train", ""], ["test", ""]]
 
 
 def test_a_bare_name_that_fits_two_files_is_refused(folder):

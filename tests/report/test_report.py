@@ -49,7 +49,7 @@ def test_names_stay_text_in_every_export(awkward):
 
 def test_a_class_that_is_never_tested_is_undefined(awkward):
     table = pd.read_csv(awkward / "run/report/1-hqcnn/per-class.csv", index_col="Class")
-    assert table.loc[FOURTH, ["Sensitivity", "F1"]].tolist() == ["undefined"] * 2
+    assert table.loc[FOURTH, ["Sensitivity, %", "F1, %"]].tolist() == ["undefined"] * 2
 
 
 def test_the_methods_tell_the_real_settings(awkward):
@@ -95,7 +95,7 @@ def test_runs_are_paired_only_where_their_folds_match(awkward, study, phantoms, 
     assert len(pd.read_csv(tmp_path / "out/runs.csv")) == 3
     (row,) = pd.read_csv(tmp_path / "out/paired.csv").to_dict("records")
     scores = [own.results["models"][0]["metrics"]["balanced_accuracy"]["value"] for own in (study, other)]
-    assert f"{100 * (scores[0] - scores[1]):+.1f} (" in row["Difference, points"]
+    assert row["Difference, points"] == pytest.approx(100 * (scores[0] - scores[1]), abs=0.06)
     assert "holds other files" in command("report", study.path, "--out", tmp_path).err
 
 

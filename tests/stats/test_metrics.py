@@ -50,6 +50,14 @@ def test_a_faultless_small_set_is_not_certainty():
     assert estimates(predictions(labels, np.eye(2)[labels]))["sensitivity"][0]["low"] == pytest.approx(0.6915, abs=1e-4)
 
 
+def test_intervals_count_the_groups_behind_each_metric():
+    labels, called = np.arange(200) % 2, np.zeros(200, int)
+    called[[1, 3]] = 1
+    assert estimates(predictions(labels, np.eye(2)[called]))["precision"][1]["low"] == pytest.approx(0.025**0.5)
+    both = estimates(predictions(labels, np.eye(2)[labels], np.arange(200) // 20))  # ten patients with both labels
+    assert both["specificity"][0]["low"] == both["accuracy"]["low"] == pytest.approx(0.025**0.1)
+
+
 def cohort(rng, patients=60, skill=0.75, seeds=1):
     """Each patient has a difficulty of their own, so their slices succeed or fail together."""
     groups = np.repeat(np.arange(patients), rng.integers(3, 12, patients))

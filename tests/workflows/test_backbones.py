@@ -160,6 +160,30 @@ def test_cv_qnn_on_colour_photographs_of_mixed_sizes(tiny_backbone, tmp_path):
     assert ((table["p_lesion"] >= model.saved.threshold) == (table["predicted"] == "lesion")).all()
 
 
+def cv_plans(classes, **settings):
+    recipe = RECIPES["cv-qnn"]
+    (checked,) = recipe.grid({"backbone": "test_resnet", "image_size": 32} | settings)
+    return recipe.plans(checked, Problem(classes, 100, [], paper=False))
+
+
+def test_with_many_classes_every_photon_number_follows_the_image():
+    (circuit,) = cv_plans(list("abcdefghi"))[""].circuits
+    layer = qx.nn.QuantumLayer(qx.PhotonicCircuit.from_dict(circuit))
+    assert (layer(torch.rand(50, circuit["inputs"])).std(0) > 0.01).tolist() == [True] * 9
+
+
+@pytest.mark.parametrize("healthy", ["normal_tissue", "noncancer", "Non-Suspicious", "no tumor", "healthy"])
+def test_the_positive_class_is_the_sick_one(healthy):
+    assert [cv_plans(names)[""].decision.positive for names in (["cancer", healthy], [healthy, "tumour"])] == [0, 1]
+
+
+def test_own_circuits_in_cv_qnn():
+    signed = qx.circuits.cv_qnn(read=["N0 - N1"])
+    assert cv_plans(["a", "b"], circuit=signed)[""].head[1]["layer"] == "Linear"
+    with pytest.raises(qx.QuanvexError, match="depth shapes the recipe's own circuit"):
+        cv_plans(["a", "b"], circuit=signed, depth=2)
+
+
 def test_published_weights_learn_real_radiographs(real_data, tmp_path):
     with np.load(real_data / "pneumoniamnist.npz") as full:
         np.savez(tmp_path / "part.npz", **{key: full[key][:150] for key in full})

@@ -129,7 +129,7 @@ def test_a_full_disk_harms_nothing(run, study, phantoms, quick, monkeypatch):
 
 def test_the_paper_protocol_is_labelled(phantoms, quick, tmp_path):
     study = qx.train(phantoms, out=tmp_path / "run", **quick | {"folds": None, "protocol": "paper"})
-    assert study.results["splits"]["folds"] == {"test": {"train": 39, "val": 15, "test": 15}}
+    assert study.results["splits"]["folds"] == {"1": {"train": 39, "val": 15, "test": 15}}
     assert study.results["protocol"] == "paper"
     assert all("Paper protocol" in (study.path / page).read_text() for page in ("report.html", "cases.html"))
 

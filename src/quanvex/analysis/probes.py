@@ -13,7 +13,7 @@ from quanvex.circuits import BaseCircuit, PhotonicCircuit
 from quanvex.circuits.angles import Symbol
 from quanvex.engines.choice import RowEngine, random_weights, row_engine
 from quanvex.engines.fock import Fock
-from quanvex.engines.optics import effective, is_gaussian
+from quanvex.engines.optics import effective, is_gaussian, widest_state
 
 _ZERO = 1e-11
 _DRAWS = 2
@@ -32,7 +32,7 @@ def draws(circuit: BaseCircuit, count: int, rows: int) -> list[tuple[Tensor, Ten
 def _engine(circuit: BaseCircuit) -> RowEngine:
     """What depends on what shows at any cutoff, once the gates that could only lose norm are gone."""
     if isinstance(circuit, PhotonicCircuit) and not is_gaussian(needed := effective(circuit)):
-        return Fock(needed, _PROBE_CUTOFF)
+        return Fock(needed, _PROBE_CUTOFF if widest_state(needed) <= 6 else 2)
     return row_engine(circuit)
 
 

@@ -8,6 +8,7 @@ from quanvex.analysis.probes import draws, gradient_variances
 from quanvex.circuits import PhotonicCircuit
 from quanvex.engines.choice import row_engine
 from quanvex.engines.fock import Fock
+from quanvex.engines.optics import widest_state
 from quanvex.errors import QuanvexError
 
 _CUTOFFS = (2, 5, 7, 10)
@@ -34,7 +35,7 @@ class Truncation:
 
 def truncations(circuit: PhotonicCircuit, trainable: list[int], samples: int) -> list[Truncation]:
     """A vanishing gradient may be lost norm and no barren plateau, so the two are measured together."""
-    points, reference, widest = draws(circuit, _DRAWS, _ROWS), row_engine(circuit), Fock(circuit, 2).widest
+    points, reference, widest = draws(circuit, _DRAWS, _ROWS), row_engine(circuit), widest_state(circuit)
     try:
         exact = torch.cat([reference(x, w) for x, w in points])
     except QuanvexError:  # it does not converge

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from quanvex.data.copies import find_copies
 from quanvex.data.decoding import Window
 from quanvex.data.entries import natural_order, one_spelling
-from quanvex.data.patients import assign_patients
+from quanvex.data.groups import copy_sets, groups
+from quanvex.data.patients import assign_patients, further_ties
 from quanvex.data.public import PUBLIC_SETS
 from quanvex.data.sources import read_source
 from quanvex.data.survey import OK, content_key, list_images, read_thumbnails
@@ -97,18 +95,25 @@ def load_dataset(
     Unless `labelled`, images may lack a label.
     """
     window = None if window is None else (float(window[0]), float(window[1]))
-    source = read_source(os.fspath(data), reporter)
+    source = read_source(os.fspath(data), reporter, labelled=labelled)
     entries = sorted(source.entries, key=lambda entry: (natural_order(entry.name), entry.frame or 0))
     images = _with_labels(list_images(entries, reporter))
+    whole = {entry.name for entry in entries if entry.frame is None}
+    if source.slice_column and whole.intersection(images["file"][images["volume"] != ""]):
+        raise QuanvexError(
+            f"The table has a column {source.slice_column!r}, but its rows name whole volumes. Write each slice as "
+            "file#index in the image column, counted from 0. To use whole volumes, remove that column."
+        )
     if labelled:
         images = _only_labelled(images, Path(data), source.hints)
-    for column in ("label", "fold", "modality", "case"):
+    for column in ("label", "patient", "fold", "modality", "case"):
         images[column] = one_spelling(images[column])
-    images["patient"], notes = assign_patients(images, patient_pattern)
     images = _without_repeats(images)
+    ties = further_ties(images, patient_pattern)
+    images["patient"], notes = assign_patients(images, patient_pattern)
     thumbnails, images["status"] = read_thumbnails(images, window, reporter)
-    images["copy"] = find_copies(thumbnails, _codes(images["patient"]))
-    images["group"] = _groups(images)
+    images["copy"] = copy_sets(images, thumbnails)
+    images["group"] = groups(images, ties)
     return Dataset(images, thumbnails, window, (*source.notes, *notes), tuple(source.hints))
 
 
@@ -148,18 +153,3 @@ def _without_repeats(images: pd.DataFrame) -> pd.DataFrame:
     if conflicts:
         raise QuanvexError(f"Rows of the table contradict each other:{listing(conflicts, 20)}")
     return images[~keys.duplicated()].reset_index(drop=True)
-
-
-def _codes(values: pd.Series) -> np.ndarray:
-    """A number for each distinct text, and -1 for an empty one."""
-    return pd.factorize(values.where(values != ""))[0]
-
-
-def _groups(images: pd.DataFrame) -> np.ndarray:
-    """Join what shares a patient, a volume or a copy."""
-    count = len(images)
-    keys = [_codes(images["patient"]), _codes(images["volume"]), images["copy"].to_numpy()]
-    rows = np.concatenate([np.flatnonzero(key >= 0) for key in keys])
-    hubs = np.concatenate([key[key >= 0] + count * place for place, key in enumerate(keys, start=1)])
-    links = coo_array((np.ones(len(rows), bool), (rows, hubs)), shape=(count * (len(keys) + 1),) * 2)
-    return pd.factorize(connected_components(links, directed=False)[1][:count])[0]

@@ -12,6 +12,7 @@ _SPLITS = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing", "holdout"], "test"),
 }
+_HEALTHY = re.compile(r"\b(normal|benign|healthy|neg|negative|controls?|clear|absent|no|not|non\w*|notumou?r)\b")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Listing:
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)  # safe to pass on: they name no file and no patient
     hints: list[str] = field(default_factory=list)  # for the researcher alone
+    slice_column: str = ""  # the heading of an unused column that seems to pick slices
 
 
 def tidy(text: str) -> str:
@@ -54,9 +56,15 @@ def one_spelling(values: Iterable[str]) -> list[str]:
     texts = list(values)
     spellings: dict[str, list[str]] = defaultdict(list)
     for text, _ in sorted(Counter(texts).items(), key=lambda item: (-item[1], item[0])):
-        spellings[re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.casefold())].append(text)
+        spellings[re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).casefold())].append(text)
     chosen = {text: variants[0] for variants in spellings.values() for text in variants}
     return [chosen[text] for text in texts]
+
+
+def positive_class(classes: list[str]) -> int:
+    """Of two classes, the one that a test is to detect: that which is not named like health, else the last."""
+    first, last = (bool(_HEALTHY.search(re.sub(r"[\W_]+", " ", name.casefold()))) for name in classes)
+    return 0 if last and not first else 1
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:

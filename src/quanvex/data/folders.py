@@ -12,7 +12,10 @@ from quanvex.images import is_image
 
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|Thumbs\.db", re.IGNORECASE)
 # A file with such a name that holds no image is damaged, and must be reported rather than passed over.
-_IMAGE_NAME = re.compile(r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|gif|dcm|dicom|ima|nii(\.gz)?)", re.IGNORECASE)
+_IMAGE_NAME = re.compile(
+    r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|gif|dcm|dicom|ima|nii(\.gz)?|jp2|p[gp]m|nrrd|mha)", re.IGNORECASE
+)
+_MASK = re.compile(r"(.*/)?(masks?|segs?|segmentations?)/.*|.*[_ -](mask|seg|segmentation)([_ -]?\d+)?(\.\w+)*", re.I)
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -28,17 +31,25 @@ def walk(root: Path) -> Iterator[Path]:
         yield from (here / name for name in sorted(files) if not _LITTER.fullmatch(name))
 
 
+def seems_image(path: Path) -> bool:
+    return bool(_IMAGE_NAME.fullmatch(path.name)) or is_image(path)
+
+
 def image_files(root: Path) -> list[Path]:
-    return [path for path in walk(root) if _IMAGE_NAME.fullmatch(path.name) or is_image(path)]
+    return list(filter(seems_image, walk(root)))
 
 
 def read_folders(root: Path) -> Listing:
     """Entries for `class/...`, `split/class/...` or `class/split/...`. Images outside class folders have no label."""
-    files = {path: path.relative_to(root).parts[:-1] for path in image_files(root)}
+    names = {path: path.relative_to(root) for path in walk(root)}
+    images = [path for path in names if seems_image(path)]
+    masks = {path for path in images if _MASK.fullmatch(names[path].as_posix())}
+    files = {path: names[path].parts[:-1] for path in images if path not in masks}
     if not files:
         raise QuanvexError(f"{root} holds no image. It needs one subfolder per class, or a table called labels.csv.")
     folders = set(files.values())
-    depths = {parts: next((d for d, part in enumerate(parts) if split_named(part)), None) for parts in folders}
+    splits = _split_folders({part for parts in folders for part in parts})
+    depths = {parts: next((d for d, part in enumerate(parts) if part in splits), None) for parts in folders}
     above_splits = {parts[:depth] for parts, depth in depths.items() if depth is not None}
     if above_splits and (outside := sorted("/".join(p) for p, depth in depths.items() if p and depth is None)):
         raise QuanvexError(
@@ -49,7 +60,7 @@ def read_folders(root: Path) -> Listing:
     for parts, depth in depths.items():
         split, rest = "", parts
         if depth is not None:  # folders above the split are classes if they differ, and a mere wrapper if not
-            split, rest = split_named(parts[depth]), parts[: depth * (len(above_splits) > 1)] + parts[depth + 1 :]
+            split, rest = splits[parts[depth]], parts[: depth * (len(above_splits) > 1)] + parts[depth + 1 :]
         meanings[parts] = split, tidy(rest[0]) if rest else "", rest[1:]
 
     # Folders that all of a class's images share, such as `images`, say nothing. The first that differs is a series.
@@ -62,4 +73,25 @@ def read_folders(root: Path) -> Listing:
         split, label, rest = meanings[parts]
         series = "".join(rest[shared[label] :][:1])
         entries.append(Entry(path.relative_to(root).as_posix(), path, label=label, split=split, series=series))
-    return Listing(entries)
+    left_out = {"look like masks": masks, "are not images": names.keys() - set(images)}
+    hints = [
+        f"Left out {len(paths):,} files that {what}: {listing(sorted(names[path] for path in paths), 3)}."
+        for what, paths in left_out.items()
+        if paths
+    ]
+    return Listing(entries, hints=hints)
+
+
+def _split_folders(names: set[str]) -> dict[str, str]:
+    """The split that each name stands for. One word of a name is enough, as in ISIC_train, if its partner is there."""
+    splits = {name: split_named(name) for name in names if split_named(name)}
+    partners: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in names:
+        words = re.split(r"[ _.-]+", name)
+        for at, word in enumerate(words):
+            if split_named(word):
+                partners[*words[:at], "", *words[at + 1 :]][name] = split_named(word)
+    for family in partners.values():
+        if "train" in family.values() and len(set(family.values())) > 1:
+            splits |= family
+    return splits

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from quanvex.data.entries import Entry
-from quanvex.data.folders import image_files, walk
+from quanvex.data.folders import image_files, seems_image, walk
 from quanvex.errors import QuanvexError, listing
 from quanvex.images import split_frame
 
@@ -24,7 +24,7 @@ class Locator:
             name, frame = split_frame(name)
         path = self._root / os.path.expanduser(name)  # noqa: PTH111 - pathlib's raises on a name such as ~scan.png
         if not os.path.lexists(path):
-            matches = self._index.get(_loose(name), [])
+            matches = list(filter(seems_image, self._index.get(_loose(name), [])))
             if len(matches) > 1:
                 raise QuanvexError(f"{written!r} in {facts['origin']} could be {listing(matches)}. Give its path.")
             path = matches[0] if matches else path
@@ -39,7 +39,8 @@ class Locator:
         index = defaultdict(list)
         for path in walk(self._root):
             relative = path.relative_to(self._root)
-            for name in {relative.as_posix(), relative.with_suffix("").as_posix(), path.name, path.stem}:
+            bare = PurePosixPath(relative.as_posix().removesuffix(".gz")).with_suffix("")
+            for name in {relative.as_posix(), str(bare), path.name, bare.name}:
                 index[_loose(name)].append(path)
         return index
 

@@ -1,4 +1,4 @@
-"""Whose image is this? From a pattern, the table, the header, the study, the volume or the folder, in that order."""
+"""Whose image is this? From a pattern, the table, the header, the study, the folder or the volume, in that order."""
 
 import re
 from collections import defaultdict
@@ -49,6 +49,14 @@ def assign_patients(images: pd.DataFrame, pattern: str | None) -> tuple[list[str
         which = "There are no patient IDs" if unknown == len(images) else f"{unknown:,} images have no patient ID"
         notes.append(f"{which}, so patient independence is unknown: scores may be too high.")
     return one_spelling(patients), notes
+
+
+def further_ties(images: pd.DataFrame, pattern: str | None) -> list[pd.Series]:
+    """Where the user names no patient, a header's ID may be an anonymiser's: a case, study or folder still binds."""
+    if pattern and pattern != NO_PATTERN:
+        return []
+    columns = ["case", *["study"] * (images["study"].nunique() > 1), *["series"] * (pattern != NO_PATTERN)]
+    return [images[column].where(_real(images["patient"]) == "", "").str.casefold() for column in columns]
 
 
 def _real(ids: Iterable[str]) -> pd.Series:

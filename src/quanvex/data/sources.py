@@ -10,6 +10,7 @@ from scipy.io import loadmat
 
 from quanvex.data.entries import Entry, Listing
 from quanvex.data.folders import read_folders
+from quanvex.data.headings import find_header
 from quanvex.data.public import PUBLIC_SETS, fetch
 from quanvex.data.tables import read_table
 from quanvex.errors import QuanvexError, listing
@@ -32,10 +33,26 @@ def read_source(data: str | Path, reporter: Reporter, *, labelled: bool = True) 
         raise QuanvexError(f"{path} holds {listing(table.name for table in tables)}. Give the path of the one to use.")
     if tables:
         return read_table(tables[0], labelled=labelled)
+    for file in sorted(path.iterdir()):
+        if _names_patients(file):
+            raise QuanvexError(
+                f"{file} lists images with their patients, which the folders alone do not tell. "
+                "Give that table as DATA, with a label column, or move it away."
+            )
     found = read_folders(path)
     if (path / "cvind.mat").is_file():
         found.entries = _with_figshare_folds(found.entries, path / "cvind.mat")
     return found
+
+
+def _names_patients(file: Path) -> bool:
+    if file.suffix.lower() not in (".csv", ".tsv", ".xlsx"):
+        return False
+    try:
+        grid, row, _ = find_header(file, ["image", "patient"])
+    except QuanvexError:
+        return False
+    return "status" not in grid[row]  # as in the tables that Quanvex writes
 
 
 def _with_figshare_folds(entries: list[Entry], path: Path) -> list[Entry]:

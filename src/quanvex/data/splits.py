@@ -52,6 +52,8 @@ def honest_splits(dataset: Dataset, folds: int | None = None) -> Splits:
     """The supplied folds or split unless `folds` is given, else stratified cross-validation by group."""
     _require_classes(dataset)
     fold, split = (dataset.images[column].to_numpy() for column in ("fold", "split"))
+    if folds is None and "test" in split and "train" not in split and len(set(split)) > 1:
+        raise QuanvexError("The supplied split has a test set but no training set. Name one train, or use --folds 5.")
     notes = []
     val = np.zeros(len(dataset), bool)
     if folds is not None or not (any(fold) or _held_out(split)):

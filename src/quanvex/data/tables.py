@@ -1,41 +1,21 @@
-"""Label tables: find the header, read the rows, and refuse what is ambiguous."""
+"""Label tables: read the rows, and refuse what is ambiguous."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from quanvex.data.entries import Listing, split_named, tidy
+from quanvex.data.headings import find_header, plain
 from quanvex.data.locate import Locator
-from quanvex.data.sheets import Grid, readings
 from quanvex.errors import QuanvexError, listing
 
-_ID = "(id|ids|identifier|no|nr|num|number|code)?"
-# Patterns for a heading without case, spaces or punctuation. The first that any heading matches decides.
-_HEADINGS = {
-    "image": [
-        "image",
-        "(image|img|scan|file|relative|full)?(file)?(path|name)(?<!^name)|images|img|file|files|fname",
-        "(image|img|file|scan|slice)(id|index)|scan|picture|photo|slice",
-    ],
-    "label": [
-        "label",
-        "labels|class|(class|label)(name|label)|category|target",
-        "diagnosis|dx|finding(s|labels?)?|groundtruth|(class|label)id|tumou?rtype|y",
-    ],
-    "patient": ["patient", f"(patient|subject|participant|person|pat|pt|subj)s?{_ID}|pid|mrn|idpatient", "patientname"],
-    "fold": ["fold", f"(cv|k|test)?folds?({_ID}|index)|cvind"],
-    "split": ["split", "(data|dataset)?(split|set|subset|partition)(name)?(?<!^dataset)|traintest(split)?|usage|phase"],
-    "modality": ["modality"],
-    "case": ["case", f"case{_ID}", f"(study|exam|lesion|series){_ID}"],
-}
-_TITLE_ROWS = 50
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_SLICE = re.compile("(slice|frame)(id|idx|index|no|nr|num|number)?|z")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
 def read_table(path: Path, *, labelled: bool = True) -> Listing:
     """The table's entries. Image paths are relative to its folder."""
-    grid, start, columns = _find_header(path, ["image", "label"] if labelled else ["image"])
+    grid, start, columns = find_header(path, ["image", "label"] if labelled else ["image"])
     header = grid[start]
     rows = {}
     for number, cells in enumerate(grid[start + 1 :], start=start + 2):
@@ -59,45 +39,12 @@ def read_table(path: Path, *, labelled: bool = True) -> Listing:
     for number, row in rows.items():
         row["split"] = split_named(row.get("split", ""))
         entries += locator.entries(row.pop("image"), origin=f"row {number}", **row)
-    renamed = [f"{tidy(header[at])!r} as {name}" for name, at in columns.items() if _plain(header[at]) != name]
+    renamed = [f"{tidy(header[at])!r} as {name}" for name, at in columns.items() if plain(header[at]) != name]
     unused = [repr(tidy(cell)) for at, cell in enumerate(header) if at not in columns.values() and tidy(cell)]
     hints = [f"Read the column {listing(renamed)}."] if renamed else []
-    return Listing(entries, hints=hints + ([f"Columns not used: {listing(unused)}."] if unused else []))
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"\(.*\)|[\W_]", "", tidy(heading).casefold())
-
-
-def _matches(cells: Sequence[str]) -> dict[str, list[int]]:
-    headings = [_plain(cell) for cell in cells]
-    found: dict[str, list[int]] = {}
-    for name, patterns in _HEADINGS.items():
-        for pattern in patterns:
-            if places := [at for at, heading in enumerate(headings) if re.fullmatch(pattern, heading)]:
-                found.setdefault(name, places)
-    return found
-
-
-def _find_header(path: Path, required: list[str]) -> tuple[Grid, int, dict[str, int]]:
-    grids = readings(path)
-    candidates = [
-        (key, row, _matches(cells)) for key, grid in grids.items() for row, cells in enumerate(grid[:_TITLE_ROWS])
-    ]
-    key, row, found = max(
-        candidates, key=lambda c: (sum(name in c[2] for name in required), len(c[2])), default=("", 0, {})
-    )
-    if missing := [name for name in required if name not in found]:
-        seen = listing(repr(tidy(cell)[:40]) for cell in grids[key][row]) if key else "nothing"
-        raise QuanvexError(f"{path} needs a column headed {' and one headed '.join(missing)}, but has {seen}.")
-    sheets = sorted({k for k, _, other in candidates if k.startswith("sheet") and set(required) <= set(other)})
-    if len(sheets) > 1:
-        raise QuanvexError(f"{path} has a label table on {listing(sheets)}. Keep one, or join them into one.")
-    for name, places in found.items():
-        if len(places) > 1:
-            rivals = listing(repr(grids[key][row][at]) for at in places)
-            raise QuanvexError(f"{path}: the columns {rivals} could each be the {name}. Head just one {name!r}.")
-    return grids[key], row, {name: places[0] for name, places in found.items()}
+    hints += [f"Columns not used: {listing(unused)}."] if unused else []
+    slices = [cell for at, cell in enumerate(header) if at not in columns.values() and _SLICE.fullmatch(plain(cell))]
+    return Listing(entries, hints=hints, slice_column="".join(slices[:1]))
 
 
 def _check_column(path: Path, name: str, cells: dict[int, str]) -> None:

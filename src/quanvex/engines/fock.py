@@ -12,7 +12,7 @@ from quanvex.circuits import PhotonicCircuit
 from quanvex.engines.angles import AngleTable
 from quanvex.engines.fock_gates import affine_matrices, splitter_blocks
 from quanvex.engines.fock_state import Factor
-from quanvex.engines.optics import DIAGONAL, Step, steps
+from quanvex.engines.optics import DIAGONAL, Step, steps, widest_state
 from quanvex.errors import DivergedError, QuanvexError, size_text
 
 MAX_CUTOFF = 64
@@ -50,11 +50,7 @@ class Fock:
         }
         splitters = [step for step in self._steps if step.name == "beamsplit"]
         self._shared_splitters = all(_batch_of(step)[1] for step in splitters)
-        joined = {mode: {mode} for mode in range(circuit.modes)}
-        for step in splitters:
-            union = joined[step.wires[0]] | joined[step.wires[1]]
-            joined |= dict.fromkeys(union, union)
-        self.widest = max(map(len, joined.values()))  # the most modes in one joint state
+        self.widest = widest_state(circuit)
         self._passes = 2 + self.widest + 4 * len(splitters)
         self._require_memory(cutoff or _LADDER[1], 8 * 4, None)
 

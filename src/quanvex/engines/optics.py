@@ -39,6 +39,15 @@ def is_gaussian(circuit: PhotonicCircuit) -> bool:
     return all(gate.name != "kerr" for gate in circuit.gates)
 
 
+def widest_state(circuit: PhotonicCircuit) -> int:
+    """The most modes that beam splitters join."""
+    joined = {mode: {mode} for mode in range(circuit.modes)}
+    for gate in circuit.gates:
+        union = set().union(*(joined[mode] for mode in gate.wires))
+        joined |= dict.fromkeys(union, union)
+    return max(map(len, joined.values()))
+
+
 def steps(circuit: PhotonicCircuit) -> list[Step]:
     """A phase is a rotation before the gate and one after it. Rotations are diagonal, so that holds under a cutoff too.
 

@@ -37,7 +37,12 @@ def convolution_like(circuit: BaseCircuit, channels: int = 1) -> Blueprint:
 def pixel_regression(preprocessing: Preprocessing, classes: int, training: Training) -> Plan:
     """Logistic regression on standardised pixels."""
     pixels = math.prod(preprocessing.shape)
-    head = [layer("Flatten"), layer("BatchNorm1d", num_features=pixels, affine=False), *dense(pixels, classes)]
+    # The floor keeps a pixel that is always black in training from shouting when it is not.
+    head = [
+        layer("Flatten"),
+        layer("BatchNorm1d", num_features=pixels, eps=1e-3, affine=False),
+        *dense(pixels, classes),
+    ]
     # Adam moves each weight by the rate, and neighbouring pixels pull together: a network's rate would overshoot.
     slower = {"learning_rate": training.learning_rate * min(1, 1024 / pixels), "weight_decay": 0.0}
     return Plan(branches=[Branch(preprocessing=preprocessing)], head=head, training=training.model_copy(update=slower))

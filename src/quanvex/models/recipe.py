@@ -4,9 +4,18 @@ import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from quanvex.circuits import READY, BaseCircuit, load_circuit
 from quanvex.data.splits import PaperSplit
@@ -55,6 +64,16 @@ def training_space(choose: Choose, rates: Sequence[float]) -> dict[str, Any]:
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
+    SHAPE_THE_CIRCUIT: ClassVar[tuple[str, ...]] = ()  # settings that mean nothing beside a circuit of the user's
+
+    @model_validator(mode="after")
+    def _refuse_idle_settings(self) -> Self:
+        fields = type(self).model_fields
+        idle = [name for name in self.SHAPE_THE_CIRCUIT if getattr(self, name) != fields[name].default]
+        if idle and getattr(self, "circuit", None):
+            raise ValueError(f"{idle[0]} shapes the recipe's own circuit, and would do nothing to yours")
+        return self
+
     def shown(self) -> dict[str, str]:
         """Each value as a user would type it."""
         return {name: _file_tag(value) if name == "weights" and value else _shown(value) for name, value in self}
@@ -98,6 +117,8 @@ class Recipe:
     # The settings of one trial of a search, for the quantum model ("") or a control.
     space: Callable[[Choose, str], dict[str, Any]]
     paper: PaperSplit | None = None
+    # What lies between the images and the circuit, and after it, as sentences for the methods paragraph.
+    methods: str = ""
     fuses: bool = False  # takes a case's modalities together
 
     def grid(self, values: Mapping[str, Any]) -> list[Settings]:

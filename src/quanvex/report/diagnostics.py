@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
+from quanvex.data.entries import positive_class
 from quanvex.report.figures import canvas, label_of, line, short
 from quanvex.report.tables import Summary
 from quanvex.stats.resampling import Predictions
@@ -39,7 +40,7 @@ def roc_figures(outcomes: Sequence[Outcome], classes: Sequence[str]) -> dict[str
         return {}
     if len(classes) == 2:
         decision = outcomes[0].member.plan.decision
-        positive = decision.positive if decision else 1
+        positive = decision.positive if decision else positive_class(list(classes))
         curves = [(label_of(own.model), _mean_roc(own.predictions, [positive])) for own in outcomes]
         return {"roc": _roc(curves, f"Detecting {short(classes[positive])}")}
     by_model = [(label_of(own.model), _mean_roc(own.predictions, present)) for own in outcomes]

@@ -2,6 +2,7 @@
 
 from quanvex.circuits import circuit_from_dict
 from quanvex.models.plan import Branch
+from quanvex.models.recipes import RECIPES
 from quanvex.report.tables import Summary
 from quanvex.report.verdict import described
 from quanvex.study.folder import Experiment
@@ -28,7 +29,7 @@ def methods(experiment: Experiment, summary: Summary) -> str:
         "one side of every split, including the validation split"
     )
     controls = [
-        f"{name.partition(':')[2]} ({described(name.partition(':')[2], member.shown)})"
+        f"{name.partition(':')[2]} ({described(name.partition(':')[2], member)})"
         for name, member in experiment.members.items()
         if name != experiment.model
     ]
@@ -43,7 +44,9 @@ def methods(experiment: Experiment, summary: Summary) -> str:
     cutoff = next((own["cutoff"] for own in plan.head if own.get("cutoff")), None)
     sentences = [
         f"We used {data['samples']:,} samples{patients} ({classes}), with {summary['splits']['method']}. {apart}.",
+        *(note for note in summary["notes"] if note.startswith("Paper protocol")),
         *map(_front, plan.branches),
+        RECIPES[experiment.model].methods,
         f"The {experiment.model} model's circuit had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, "
         f"{circuit.n_inputs} inputs and {circuit.n_weights} weights, and was simulated without noise"
         f"{f' at a Fock cutoff of {cutoff}' if cutoff else ''}.",
@@ -69,7 +72,9 @@ def _front(branch: Branch) -> str:
             state = f"with the last {share:.0%} of its weight tensors fine-tuned" if share else "frozen"
             text += f", then passed through the pretrained {layer['name']} ({state})"
     if branch.tuning:
-        text += f". This front end was trained in each fold {_training(branch.tuning.training)}"
+        augmented = ", on augmented images," * (branch.tuning.layers[0]["layer"] == "Augment")
+        text += f". The front end's trainable layers were trained in each fold{augmented} "
+        text += _training(branch.tuning.training)
     return f"{text}."
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 
 from quanvex.analysis import analyse
-from quanvex.circuits import circuit_from_dict
+from quanvex.circuits import BaseCircuit, circuit_from_dict
+from quanvex.circuits.drawing import draw
+from quanvex.errors import QuanvexError
 from quanvex.report import figures, tables
 from quanvex.report.html import render
 from quanvex.report.sheets import Sheet, make_sheet
@@ -61,10 +63,17 @@ def _section(sheet: Sheet, summary: Summary) -> dict[str, Any]:
     return {
         "title": tables.titled(experiment.model, experiment.variant),
         "experiment": experiment,
-        "controls": {control: described(control, member.shown) for control, member in controls.items()},
+        "controls": {control: described(control, member) for control, member in controls.items()},
         "tables": sheet.tables,
         "figures": {name: figures.inline(figure) for name, figure in sheet.figures.items()},
         "remarks": tables.remarks(rows_of(experiment, summary["models"]), list(summary["data"]["classes"])),
         "methods": sheet.methods,
-        "analysis": analyse(circuit_from_dict(experiment.members[experiment.model].plan.circuits[0])),
+        "circuit": _circuit(circuit_from_dict(experiment.members[experiment.model].plan.circuits[0])),
     }
+
+
+def _circuit(circuit: BaseCircuit) -> tuple[str, dict[str, str]]:
+    try:
+        return draw(circuit), analyse(circuit).facts()
+    except QuanvexError as error:  # a circuit that trained at its cutoff may be too large to study without one
+        return draw(circuit), {"No analysis": str(error)}

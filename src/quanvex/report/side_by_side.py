@@ -17,7 +17,8 @@ from quanvex.study.results import Results
 
 def side_by_side(runs: dict[str, tuple[Results, Summary]]) -> tuple[str, dict[str, pd.DataFrame], dict[str, Figure]]:
     """The page, with its tables and figures. Where folds match, each model is paired with the first on those folds."""
-    answers, models, alike = [], [], defaultdict(list)
+    answers: list[Summary] = []
+    models, alike = [], defaultdict(list)
     for name, (results, summary) in runs.items():
         for outcome in (own for own in results.outcomes if not own.control):
             own = answer(outcome.experiment, summary)

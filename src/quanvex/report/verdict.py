@@ -3,7 +3,7 @@
 from quanvex.models.recipes.fusion import ALONE
 from quanvex.report.tables import Summary, points
 from quanvex.stats.comparison import BETTER, WORSE
-from quanvex.study.folder import Experiment
+from quanvex.study.folder import Experiment, Member
 
 CONTROLS = {
     "classical": "the circuit replaced by a classical layer of like size",
@@ -15,9 +15,11 @@ CONTROLS = {
 }
 
 
-def described(control: str, own_settings: dict[str, str]) -> str:
+def described(control: str, member: Member) -> str:
     text = CONTROLS.get(control) or f"the quantum model on {control.removeprefix(ALONE)} images alone"
-    return "; ".join([text, *(f"{key} {value}" for key, value in own_settings.items())])
+    if control == "linear" and member.plan.fitted and "Components" not in [own["layer"] for own in member.plan.fitted]:
+        text = "logistic regression on all the features, before they are projected for the circuit"
+    return "; ".join([text, *(f"{key} {value}" for key, value in member.shown.items())])
 
 
 def rows_of(experiment: Experiment, rows: list[Summary]) -> list[Summary]:
@@ -56,6 +58,10 @@ def cautions(experiments: list[Experiment], summary: Summary) -> list[str]:
         found.append(f"No {kept} that could be identified lies on both sides of a split, validation included.")
     if any(len(experiment.seeds) == 1 for experiment in experiments):
         found.append("With a single seed, the intervals leave out the luck of training.")
+    for model in (own for own in summary["models"] if own["diverged"]):
+        found.append(
+            f"{model['model']} diverged midway {model['diverged']} times and kept an earlier epoch, so it may be weak."
+        )
     if len(experiments) > 1:
         found.append("Several models or settings were scored on these test images: the best of them is flattered.")
     return [*found, "All circuits were simulated, without noise. This is research software, not a medical device."]

@@ -61,9 +61,7 @@ def _balanced_accuracies(predictions: Predictions, resamples: int) -> np.ndarray
 def _spread(ours: np.ndarray, theirs: np.ndarray, predictions: Predictions) -> tuple[float, float, float]:
     """The difference, its standard error over groups and seeds, and Satterthwaite's degrees of freedom."""
     differences = ours.mean(1) - theirs.mean(1)
-    sizes = predictions.groups_per_class
-    sizes = sizes[sizes > 0]
-    groups = max(len(sizes) ** 2 / np.sum(1 / sizes), 2)
+    groups = max(predictions.effective_groups, 2)
     # Models that agree on every sample show no spread. They could still differ on one group that was not drawn.
     parts = [(max(np.nanvar(differences[1:]) * groups / (groups - 1), 1 / groups**2), groups - 1)]
     # What resampling the seeds without end would give, with Bessel's correction for how few they are.

@@ -12,7 +12,6 @@ from quanvex.stats.metrics import auc, confusion_metrics, defined, squared_error
 
 RESAMPLES = 1000
 OVERALL = ("accuracy", "balanced_accuracy", "mcc", "auc", "brier")
-PER_CLASS = ("sensitivity", "specificity", "precision", "f1")
 
 _CELLS = 4_000_000  # resamples times samples held at once
 
@@ -33,9 +32,11 @@ class Predictions:
         return int(self.groups.max()) + 1
 
     @property
-    def groups_per_class(self) -> np.ndarray:
+    def effective_groups(self) -> int:
+        """How many groups a score rests on when each class counts equally: a rare class makes them few."""
         pairs = np.unique(np.stack([self.labels, self.groups]), axis=1)
-        return np.bincount(pairs[0], minlength=self.probabilities.shape[2])
+        sizes = np.unique(pairs[0], return_counts=True)[1]
+        return min(round(len(sizes) ** 2 / np.sum(1 / sizes)), self.n_groups)
 
     def per_seed(self) -> dict[str, np.ndarray]:
         return {name: values[0] for name, values in self.metrics(np.ones((1, self.n_groups))).items()}
@@ -70,12 +71,17 @@ def estimates(predictions: Predictions, resamples: int = RESAMPLES) -> dict[str,
             predictions.metrics(counts) | {"auc": areas, "brier": weights @ errors.T / weights.sum(1)[:, None]}
         )
     values = {name: np.concatenate([batch[name] for batch in batches]).mean(1) for name in batches[0]}
-    sizes = predictions.groups_per_class
-    typical = int(np.sum(sizes > 0) ** 2 / np.sum(1 / sizes[sizes > 0]))  # each class counts equally
-    found: dict[str, Any] = {name: _interval(values[name], typical) for name in OVERALL}
-    for name in PER_CLASS:
-        behind = predictions.n_groups - sizes if name == "specificity" else sizes
-        found[name] = [_interval(column, int(size)) for column, size in zip(values[name].T, behind, strict=True)]
+    found: dict[str, Any] = {name: _interval(values[name], predictions.effective_groups) for name in OVERALL}
+    classes = range(predictions.probabilities.shape[2])
+    behind = {  # the samples that each metric divides by
+        "sensitivity": [predictions.labels == k for k in classes],
+        "specificity": [predictions.labels != k for k in classes],
+        "precision": [(predictions.predicted == k).any(0) for k in classes],
+        "f1": [predictions.labels == k for k in classes],
+    }
+    for name, samples in behind.items():
+        sizes = [len(np.unique(predictions.groups[own])) for own in samples]
+        found[name] = [_interval(column, size) for column, size in zip(values[name].T, sizes, strict=True)]
     return found
 
 

@@ -42,7 +42,11 @@ def summarise(results: Results) -> dict[str, Any]:
         "splits": {
             "fingerprint": manifest.splits,
             "method": manifest.method,
-            "folds": {name: {part: len(rows) for part, rows in fold.items()} for name, fold in results.folds.items()},
+            # Numbered, since a supplied fold may be named after a patient or a hospital.
+            "folds": {
+                str(at): {part: len(rows) for part, rows in fold.items()}
+                for at, fold in enumerate(results.folds.values(), start=1)
+            },
         },
         "models": [_model(outcome, results.held_out) for outcome in results.outcomes],
         "comparisons": comparisons,
@@ -86,6 +90,7 @@ def _model(outcome: Outcome, held_out: pd.DataFrame) -> dict[str, Any]:
         "epochs_to_converge": float(
             np.mean([epochs_to_converge([e["val_accuracy"] for e in t["epochs"]]) for t in tasks])
         ),
+        "diverged": sum(facts["diverged"] for facts in [*tasks, *(f for fronts in outcome.fronts for f in fronts)]),
         "metrics": estimates(predictions),
         "patient_metrics": estimates(_by_patient(outcome, held_out["patient"])) if known else None,
         "threshold": outcome.threshold,

@@ -25,6 +25,7 @@ Inputs = Callable[[np.ndarray], Tensor]  # from sample indices to a batch on the
 class History:
     epochs: list[dict[str, float | None]]
     kept: int  # counted from 1
+    diverged: bool  # after at least one good epoch
 
 
 def fit(
@@ -69,7 +70,7 @@ def fit(
         losses = cross_entropy(logits, targets[val], reduction="none")
         val_loss = (losses * _class_weights(targets, val, training.balanced)[val]).mean().item()
         train_loss, train_accuracy = (totals / len(train)).tolist()
-        if not math.isfinite(val_loss + train_loss):
+        if diverged := not math.isfinite(val_loss + train_loss):
             break
         scores = point_metrics(labels[val], logits.double().softmax(1).numpy())
         record |= {"loss": train_loss, "accuracy": train_accuracy, "val_loss": val_loss}
@@ -85,7 +86,7 @@ def fit(
     if state is None:
         raise DivergedError(f"Training diverged at a learning rate of {training.learning_rate:g}. Set a lower one.")
     model.load_state_dict(state)
-    return History(epochs, kept)
+    return History(epochs, kept, diverged)
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ import pandas as pd
 from quanvex.data.audit import Audit
 from quanvex.data.dataset import load_dataset
 from quanvex.data.decoding import Window
-from quanvex.files import private_folder, require_replaceable, write, write_csv
+from quanvex.files import private_folder, require_replaceable, require_unedited, seal, write, write_csv
 from quanvex.progress import Reporter
 from quanvex.report.html import OPENING
 from quanvex.report.inspection import inspection_page
@@ -37,12 +37,13 @@ def inspect(
     folder = Path(out).expanduser()
     page, table = folder / "inspect.html", folder / "images.csv"
     require_replaceable(page, OPENING)
-    require_replaceable(table, ",".join(_COLUMNS) + "\n")
+    require_unedited(table)
     reporter = Reporter(quiet=quiet)
     dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, labelled=False, reporter=reporter)
     audit = Audit(dataset)
     private_folder(folder)
     write_csv(table, dataset.images[_COLUMNS])
+    seal(table)
     write(page, inspection_page(audit))
     return Inspection(
         page, dataset.images[_COLUMNS], audit.counts(), [*audit.findings(), *dataset.notes, *dataset.hints]

@@ -42,6 +42,7 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
 def _one(results: Results, folder: Path) -> Path:
     summary, page = summarise(results), results.folder.path / "report.html"
     sheets = [make_sheet(experiment, results, summary) for experiment in results.manifest.experiments]
+    write(page, report_page(results, summary, sheets))
     for number, sheet in enumerate(sheets, start=1):
         own = folder / f"{number}-{sheet.experiment.model}"
         export(own, sheet.tables, sheet.figures)
@@ -49,7 +50,6 @@ def _one(results: Results, folder: Path) -> Path:
             own / "methods.txt",
             f"{tables.titled(sheet.experiment.model, sheet.experiment.variant)}\n\n{sheet.methods}\n",
         )
-    write(page, report_page(results, summary, sheets))
     return page
 
 

@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import webencodings
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from quanvex.circuits import BaseCircuit
+from quanvex.data.decoding import Window
 from quanvex.data.seen import Seen
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
 from quanvex.models.recipe import Problem, Recipe, Settings, setting_name
 from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
 from quanvex.study.folder import Experiment, Member
+
+_READING = TypeAdapter(tuple[str | None, Window])
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Request:
     given: dict[str, Any]  # the quantum model's settings; lists make a grid
     controls: dict[str, dict[str, Any]]  # for each control with settings of its own, all of them
     seen: Seen | None
+    patient_pattern: str | None
+    window: Window
 
     def grid(self) -> list[Settings]:
         return self.recipe.grid(self.given)
@@ -35,6 +40,8 @@ class Request:
         for control, values in self.controls.items():
             # Only the settings that the control names differ, so it follows the model through a grid.
             (own,) = self.recipe.grid(dict(settings) | values)
+            if control not in members and control != "separable":  # which some circuits lack
+                raise unknown("control", control, filter(None, members))
             if control in members and (plan := self.recipe.plans(own, problem).get(control)):
                 members[control] = Member(plan=plan, shown={key: own.shown()[key] for key in values})
         own_settings = {control: member.shown for control, member in members.items() if member.shown}
@@ -52,6 +59,8 @@ def read_request(
     circuit: BaseCircuit | str | os.PathLike[str] | None,
     settings: Mapping[str, Any] | None,
     config: str | os.PathLike[str] | None,
+    patient_pattern: str | None,
+    window: Window,
 ) -> Request:
     """What the call says overrides the file, for the controls too. Every setting is checked here."""
     typed = {setting_name(key): value for key, value in (settings or {}).items()}
@@ -61,18 +70,21 @@ def read_request(
         typed["circuit"] = circuit
     filed = _read_config(Path(config).expanduser()) if config else {}
     named, controls, seen = (filed.pop(key, None) for key in ("model", "controls", "seen"))
-    recipe = recipe_named(str(model or named or DEFAULT_MODEL))
+    recipe = recipe_named(str(next(name for name in (model, named, DEFAULT_MODEL) if name is not None)))
     if not isinstance(controls or {}, dict) or not all(isinstance(own, dict) for own in (controls or {}).values()):
         raise QuanvexError(f"In {config}, each control's settings go under a heading such as [controls.classical].")
     try:
         seen = None if seen is None else Seen.model_validate(seen)
-    except ValidationError:
-        raise QuanvexError(f"The [seen] part of {config} is damaged. Run the search again to restore it.") from None
+        reading = _READING.validate_python((filed.pop("patient_pattern", None), filed.pop("window", None)))
+    except ValidationError as error:
+        raise QuanvexError(
+            f"In {config}, seen, window or patient_pattern is damaged: {error.errors()[0]['msg']}."
+        ) from None
     own_settings = {
         control: {setting_name(key): value for key, value in values.items() if setting_name(key) not in typed}
         for control, values in (controls or {}).items()
     }
-    request = Request(recipe, filed | typed, own_settings, seen)
+    request = Request(recipe, filed | typed, own_settings, seen, patient_pattern or reading[0], window or reading[1])
     for values in own_settings.values():
         if len(recipe.grid(dict(request.grid()[0]) | values)) > 1:
             raise QuanvexError(f"In {config}, a control's own setting takes one value.")

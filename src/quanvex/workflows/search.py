@@ -18,7 +18,7 @@ from quanvex.data.decoding import Window
 from quanvex.data.seen import Seen
 from quanvex.data.splits import search_portion
 from quanvex.errors import QuanvexError
-from quanvex.files import write, write_csv
+from quanvex.files import require_unedited, seal, write, write_csv
 from quanvex.models.recipe import Problem
 from quanvex.progress import QUIET, Reporter
 from quanvex.report.search import search_page
@@ -65,19 +65,22 @@ def search(
     Settings that are given stay fixed. The trials follow from a fixed seed and from each other's stored results, so
     calling again replays the finished ones in moments and then goes on.
     """
-    reporter, request = Reporter(quiet=quiet), read_request(model, circuit, settings, config)
+    reporter, request = Reporter(quiet=quiet), read_request(model, circuit, settings, config, patient_pattern, window)
     if not 1 <= trials <= MAX_TRIALS or not 0 < portion < 1:
         raise QuanvexError(f"A search takes 1 to {MAX_TRIALS:,} trials, and a portion between 0 and 1.")
     if len(request.grid()) > 1:
         raise QuanvexError("A search fixes each setting that it is given, so give each one value.")
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
     folder.require_usable()
-    dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, reporter=reporter)
+    require_unedited(folder.path / "settings.toml")
+    dataset = load_dataset(data, patient_pattern=request.patient_pattern, window=request.window, reporter=reporter)
     dataset = dataset.readable(skip=skip_unreadable)
     dataset = as_cases(dataset, skip=skip_unreadable) if request.recipe.fuses else dataset
     part, splits = search_portion(dataset, portion)
     problem = Problem(part.classes, len(part), list(part.modalities), paper=False)
     controls = list(request.recipe.plans(request.grid()[0], problem))
+    for line in [*dataset.hints, *dataset.notes]:
+        reporter.say(f"Note: {line}")
     reporter.say(f"Searching on {len(part):,} of {len(dataset):,} samples, which no test fold will hold afterwards.")
 
     space = Workspace(part, splits, folder, place)
@@ -120,10 +123,11 @@ class _Breeder:
 
     def generation(self, size: int) -> None:
         recipe, given, space = self._request.recipe, self._request.given, self._space
+        fixed = {*given, *(recipe.settings.SHAPE_THE_CIRCUIT if "circuit" in given else ())}
         asked = []
         for control, study in self._studies.items():
             for trial in [study.ask() for _ in range(size)]:
-                values = {k: v for k, v in recipe.space(trial.suggest_categorical, control).items() if k not in given}
+                values = {k: v for k, v in recipe.space(trial.suggest_categorical, control).items() if k not in fixed}
                 plan = recipe.plans(recipe.grid(given | values)[0], self._problem).get(control)
                 task = plan and HeadTask(plan, 0, space.fold_keys[0], seed=0, saved=False)
                 asked.append((control, trial, values, task))
@@ -150,6 +154,14 @@ def _write_config(path: Path, request: Request, chosen: dict[str, dict[str, Any]
     if Path(str(fixed.get("weights"))).is_file():
         fixed["weights"] = str(Path(fixed["weights"]).absolute())
     controls = {control: values for control, values in chosen.items() if control and values}
-    content = {"model": request.recipe.name} | fixed | chosen[""] | {"controls": controls, "seen": seen.model_dump()}
+    reading = {key: value for key in ("patient_pattern", "window") if (value := getattr(request, key))}
+    content = (
+        {"model": request.recipe.name}
+        | reading
+        | fixed
+        | chosen[""]
+        | {"controls": controls, "seen": seen.model_dump()}
+    )
     remark = "# For `quanvex train --config`. Keep [seen]: it holds the searched patients out of every test fold.\n"
     write(path, remark + tomli_w.dumps(content))
+    seal(path)

@@ -20,7 +20,7 @@ from quanvex.data.decoding import Window
 from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
 from quanvex.data.survey import THUMBNAIL
-from quanvex.errors import QuanvexError, unknown
+from quanvex.errors import QuanvexError, listing, unknown
 from quanvex.files import require_space
 from quanvex.models.recipe import Problem, Recipe
 from quanvex.models.saved import save_signatures
@@ -82,14 +82,14 @@ def train(  # type: ignore[misc]
     Dask scheduler's address. `notes` are shown at the top of the report.
     """
     started, reporter = time.perf_counter(), Reporter(quiet=quiet)
-    request = read_request(model, circuit, settings, config)
+    request = read_request(model, circuit, settings, config, patient_pattern, window)
     recipe = request.recipe
     seeds = _checked_seeds(seeds)
     _check_protocol(protocol, recipe, folds)
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
     folder.require_usable()
 
-    dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, reporter=reporter)
+    dataset = load_dataset(data, patient_pattern=request.patient_pattern, window=request.window, reporter=reporter)
     dataset = dataset.readable(skip=skip_unreadable)
     findings = Audit(dataset).findings()
     dataset, splits = _split(dataset, recipe, protocol, folds, skip_unreadable)
@@ -97,7 +97,9 @@ def train(  # type: ignore[misc]
     problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
     wanted = [request.experiment(point, problem) for point in request.grid()]
     fresh = Manifest.of(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
-    sizes = f"{len(dataset):,} samples in {len(dataset.classes)} classes and {dataset.groups.max() + 1:,} groups"
+    sizes = (
+        f"{len(dataset):,} samples in {dataset.groups.max() + 1:,} groups, of the classes {listing(dataset.classes)}"
+    )
     reporter.say(f"{sizes}; {splits.method}.")
     for line in [*dataset.hints, *findings, *fresh.notes]:
         reporter.say(f"Note: {line}")

@@ -32,6 +32,8 @@ _Sizes = Annotated[str, BeforeValidator(str), Field(pattern=r"^[1-9]\d{0,2}(-[1-
 
 
 class AdaptiveSettings(Settings):
+    SHAPE_THE_CIRCUIT = ("depth", "quantum_pooling", "grid")
+
     circuit: CircuitSetting | None = Field(None, description="Your own; none builds a kernel of four angles")
     form: Literal["patch", "whole"] = Field("patch", description="patch, or whole: one qubit a pixel of a tiny image")
     circuits: int = Field(4, ge=1, le=16, description="Circuits on each patch, each with its own weights")
@@ -52,8 +54,7 @@ def plans(settings: AdaptiveSettings, problem: Problem) -> dict[str, Plan]:
     side = settings.grid if whole else 2
     circuit = settings.circuit or window_circuit(side, settings.depth, pooling=settings.quantum_pooling)
     side = patch_side(circuit)
-    full = Preprocessing(size=settings.image_size)
-    seen = Preprocessing(size=side) if whole else full
+    seen = Preprocessing(size=side if whole else settings.image_size)
     copies = 1 if whole or not circuit.n_weights else settings.circuits
     pooling = [] if whole or settings.quantum_pooling else [layer("MaxPool2d", kernel_size=2)]
     if seen.size < side * 2 ** len(pooling):
@@ -64,11 +65,9 @@ def plans(settings: AdaptiveSettings, problem: Problem) -> dict[str, Plan]:
         keep="last" if problem.paper else "accuracy",
     )
 
-    def plan(front: Blueprint, preprocessing: Preprocessing = seen) -> Plan:
-        top = dense(output_width(front, preprocessing.shape), 128, 64, classes)
-        return Plan(
-            branches=[Branch(preprocessing=preprocessing)], head=[*front, layer("Flatten"), *top], training=training
-        )
+    def plan(front: Blueprint) -> Plan:
+        top = dense(output_width(front, seen.shape), 128, 64, classes)
+        return Plan(branches=[Branch(preprocessing=seen)], head=[*front, layer("Flatten"), *top], training=training)
 
     def quantum(own: BaseCircuit, trained: bool = True) -> Plan:
         return plan([layer("QuanvBank", circuit=own.to_dict(), side=side, copies=copies, trained=trained), *pooling])
@@ -78,11 +77,11 @@ def plans(settings: AdaptiveSettings, problem: Problem) -> dict[str, Plan]:
     made = {"": quantum(circuit), "classical": plan(classical)}
     if unentangled := separable(circuit):
         made["separable"] = quantum(unentangled)
-    made |= {"linear": pixel_regression(seen, classes, training), "cnn": plan(_cnn(settings), full)}
+    made |= {"linear": pixel_regression(seen, classes, training), "cnn": plan(_cnn(settings, seen.size))}
     return made | ({"random": quantum(circuit, trained=False)} if circuit.n_weights else {})
 
 
-def _cnn(settings: AdaptiveSettings) -> Blueprint:
+def _cnn(settings: AdaptiveSettings, size: int) -> Blueprint:
     filters, kernels = (
         [int(size) for size in text.split("-")] for text in (settings.cnn_filters, settings.cnn_kernels)
     )
@@ -92,7 +91,7 @@ def _cnn(settings: AdaptiveSettings) -> Blueprint:
     for at, count in enumerate(filters):
         side = kernels[at % len(kernels)]
         layers.append(layer("Conv2d", in_channels=channels, out_channels=count, kernel_size=side, padding=side // 2))
-        layers += [layer("MaxPool2d", kernel_size=2)] * (at < int(math.log2(settings.image_size))) + [layer("ReLU")]
+        layers += [layer("MaxPool2d", kernel_size=2)] * (at < int(math.log2(size))) + [layer("ReLU")]
         channels = count
     return layers
 
@@ -119,4 +118,5 @@ RECIPE = Recipe(
     plans,
     space,
     PaperSplit(test=0.2, prefers_supplied=True),
+    methods="The circuit read the pixels, and dense layers of 128 and 64 units followed.",
 )

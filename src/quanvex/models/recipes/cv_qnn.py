@@ -1,12 +1,12 @@
 """Sonawane et al., "Parameter-Efficient Continuous-Variable Photonic Quantum Neural Networks ..."."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from quanvex.analysis import separable
 from quanvex.circuits import BaseCircuit, PhotonicCircuit, cv_qnn
+from quanvex.data.entries import positive_class
 from quanvex.data.splits import PaperSplit
 from quanvex.engines.fock import MAX_CUTOFF
 from quanvex.errors import QuanvexError, unknown
@@ -32,12 +32,10 @@ from quanvex.models.recipe import (
 from quanvex.training.settings import Training
 from quanvex.training.thresholds import Decision
 
-_HEALTHY = re.compile(
-    r"(normal|benign|healthy|negative|control|clear|no|non|not)\b.*|no(n|t)?[_-].*|nonsusp.*|notumou?r", re.I
-)
-
 
 class CvQnnSettings(Settings):
+    SHAPE_THE_CIRCUIT = ("modes", "layer", "depth", "encoding", "squeezing", "readout")
+
     circuit: CircuitSetting | None = Field(None, description="Your own, on inputs in [0, 1]; none builds the paper's")
     modes: int = Field(4, ge=1, le=16, description="Modes; raised to one per class for more than two classes")
     layer: Literal["simplified", "full"] = Field("simplified", description="simplified, or full with squeezing")
@@ -81,17 +79,21 @@ def plans(settings: CvQnnSettings, problem: Problem) -> dict[str, Plan]:
         return Plan(branches=[branch], fitted=fitted, head=head, training=training, decision=decision)
 
     def quantum(own: BaseCircuit) -> Plan:
-        letters = {letter for observable in own.observables for term in observable.terms for _, letter in term.factors}
+        terms = [term for observable in own.observables for term in observable.terms]
+        photons = all(term.factors[0][1] == "N" and term.coefficient > 0 for term in terms)
         counts = [layer("PhotonReadout", positive=decision.positive if decision else 1)]
         # Any other readout is no probability, and gets a linear layer.
-        readout = counts if letters == {"N"} and own.n_outputs == outputs else dense(own.n_outputs, outputs) + logits
+        readout = counts if photons and own.n_outputs == outputs else dense(own.n_outputs, outputs) + logits
         return plan("MinMax", [layer("QuantumLayer", circuit=own.to_dict(), cutoff=settings.cutoff), *readout])
 
     if settings.cutoff and not isinstance(circuit, PhotonicCircuit):
         raise QuanvexError("A cutoff is for photonic circuits. Leave it out for qubits.")
+    hidden = max(3, outputs)
     made = {
         "": quantum(circuit),
-        "classical": plan("Standardise", [*dense(inputs, 3), layer("Tanh"), *dense(3, outputs), *logits]),  # ANN-55
+        "classical": plan(
+            "Standardise", [*dense(inputs, hidden), layer("Tanh"), *dense(hidden, outputs), *logits]
+        ),  # ANN-55
     }
     if unentangled := separable(circuit):
         made["separable"] = quantum(unentangled)
@@ -108,7 +110,7 @@ def _decision(settings: CvQnnSettings, classes: list[str]) -> Decision | None:
             raise QuanvexError(f"positive, sensitivity and readout are for two classes, but there are {len(classes)}.")
         return None
     if settings.positive is None:
-        positive = 0 if _HEALTHY.fullmatch(classes[1]) and not _HEALTHY.fullmatch(classes[0]) else 1
+        positive = positive_class(classes)
     elif settings.positive.casefold() in (names := [name.casefold() for name in classes]):
         positive = names.index(settings.positive.casefold())
     else:
@@ -125,6 +127,7 @@ def _circuit(settings: CvQnnSettings, classes: int) -> PhotonicCircuit:
         full=settings.layer == "full",
         squeeze_first=settings.encoding == "squeeze-displace",
         squeezing=settings.squeezing,
+        blocks=max(4, classes),  # light only moves down the chain, so a mode without inputs would never see the image
         read=[f"N{mode}" for mode in range(classes)]
         if classes > 2
         else ["N0" if settings.readout == "local" else mean],
@@ -162,4 +165,6 @@ RECIPE = Recipe(
     plans,
     space,
     PaperSplit(test=0.15, val=0.15, prefers_supplied=True),
+    methods="The front end ended in a squeeze-and-excitation block and was trained under a Bayesian head. PCA "
+    "reduced its features to one score per circuit input.",
 )

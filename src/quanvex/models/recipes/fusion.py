@@ -121,4 +121,6 @@ RECIPE = Recipe(
     space,
     PaperSplit(test=0.2),
     fuses=True,
+    methods="The pooled features were standardised and reduced by SVD to one score per circuit input. Dense "
+    "layers of 100, 50 and 20 units followed the circuit.",
 )

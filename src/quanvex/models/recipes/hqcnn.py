@@ -106,4 +106,5 @@ RECIPE = Recipe(
     plans,
     space,
     PaperSplit(test=0.3),
+    methods="The circuit was applied to each patch, and dense layers of 256 and 128 units followed.",
 )

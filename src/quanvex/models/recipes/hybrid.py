@@ -108,4 +108,12 @@ def space(choose: Choose, control: str) -> dict[str, Any]:
     return training_space(choose, [0.0003, 0.001, 0.003, 0.01]) | {"epochs": choose("epochs", [5, 10, 20, 40])}
 
 
-RECIPE = Recipe("hybrid", "Pretrained features through a trained circuit (the default)", HybridSettings, plans, space)
+RECIPE = Recipe(
+    "hybrid",
+    "Pretrained features through a trained circuit (the default)",
+    HybridSettings,
+    plans,
+    space,
+    methods="The front end pooled the backbone's patch features from two depths with four attention heads. A "
+    "learned projection fed the circuit, and a linear layer read it.",
+)
