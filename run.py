@@ -25,7 +25,8 @@ def install(extras):
     print("Installing into .venv. The first time, this takes a few minutes.", flush=True)
     if not any(PROGRAMS.glob("pip*")):
         venv.create(HOME, with_pip=True, symlinks=os.name != "nt")
-    if subprocess.call([PROGRAMS / "python", "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}{extras}"]):
+    options = ["--quiet", "--no-compile"] if extras else ["--quiet"]  # the tests import little of what they install
+    if subprocess.call([PROGRAMS / "python", "-m", "pip", "install", *options, "--editable", f"{ROOT}{extras}"]):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)
 

@@ -10,6 +10,8 @@ import quanvex as qx
 from quanvex.cli import main
 from quanvex.data.phantoms import draw_phantoms
 
+torch.set_num_threads(1)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -20,6 +22,7 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def seeded():
+    torch.set_num_threads(1)  # tests run side by side; those about threads ask for more
     torch.manual_seed(0)
 
 

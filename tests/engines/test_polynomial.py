@@ -91,6 +91,7 @@ def test_outputs_that_are_constant():
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_threads_and_full_blocks_agree_with_the_plain_form(stride):
+    torch.set_num_threads(2)
     engine = Polynomial(Series.of(compile_circuit(qx.circuits.ry_cx_circuit())), 4)
     window = Window((2, 2), (stride, stride), (1, 1))
     tensors = torch.rand(5, 1, 61, 203), torch.rand(8)

@@ -47,6 +47,7 @@ def test_wide_circuits_which_hold_one_sample_across_the_lanes(seed):
 
 
 def test_twenty_qubits_match_the_closed_form():
+    torch.set_num_threads(2)
     # After RY on each qubit and a chain of CX, Z on qubit k reads the product of the first k + 1 cosines.
     x = qx.inputs(20)
     circuit = qx.Circuit(20)

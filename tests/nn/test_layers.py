@@ -138,13 +138,14 @@ class Transformed(torch.utils.data.Dataset):
 
 
 def test_forked_workers_and_concurrent_threads():
-    threads, data = torch.get_num_threads(), Transformed()
+    torch.set_num_threads(2)
+    data = Transformed()
     expected = data.layer(data.images)  # starts the thread pool, which a forked child must not use
     loader = torch.utils.data.DataLoader(data, batch_size=1, num_workers=2, collate_fn=list, timeout=60)
     assert torch.equal(torch.stack([sample for (sample,) in loader]), expected)
     with ThreadPoolExecutor(4) as pool:
         assert all(torch.equal(y, expected) for y in pool.map(data.layer, [data.images] * 8))
-    assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 2
 
 
 def test_layers_stack_behind_classical_ones_and_learn():

@@ -20,14 +20,6 @@ from quanvex.study import executors
 
 
 @pytest.fixture
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-@pytest.fixture
 def cluster(tmp_path):
     """The scheduler's address, and its two workers."""
     file, processes = tmp_path / "scheduler.json", []
@@ -56,7 +48,7 @@ def finished(run):
     return {path: path.stat().st_mtime_ns for path in run.glob("tasks/*.safetensors")}
 
 
-def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(cluster, phantoms, quick, tmp_path, one_thread):
+def test_a_cluster_gives_the_same_results_even_if_a_worker_dies(cluster, phantoms, quick, tmp_path):
     address, workers = cluster
     options = quick | {"settings": {"image_size": 12, "epochs": 3}, "seeds": [0, 1, 2]}
     whole = qx.train(phantoms, out=tmp_path / "whole", cluster=address, **options).predictions
@@ -94,7 +86,7 @@ def test_no_scheduler_is_a_clear_error(phantoms, quick, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_twenty_kills_lose_no_finished_task(phantoms, quick, tmp_path, one_thread, monkeypatch):
+def test_twenty_kills_lose_no_finished_task(phantoms, quick, tmp_path, monkeypatch):
     options = quick | {"seeds": range(6)}
     expected = qx.train(phantoms, out=tmp_path / "undisturbed", **options).predictions
     monkeypatch.setenv("QUANVEX_CACHE", str(tmp_path / "cache"))

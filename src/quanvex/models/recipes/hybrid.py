@@ -55,7 +55,6 @@ def plans(settings: HybridSettings, problem: Problem) -> dict[str, Plan]:
         schedule="cosine",
         weight_decay=0.05,
         balanced=True,
-        smoothing=0.1,
     )
 
     def plan(head: Blueprint) -> Plan:
@@ -63,9 +62,9 @@ def plans(settings: HybridSettings, problem: Problem) -> dict[str, Plan]:
         return Plan(branches=[branch], fitted=fitted, head=[layer("Dropout", p=0.3), *head], training=training)
 
     def around(middle: Blueprint) -> Plan:
-        # The projection is damped so that it does not saturate, and the readout is amplified from its range of 2.
-        projection = [*dense(width, circuit.n_inputs), layer("Affine", scale=0.25)]
-        return plan([*projection, *middle, layer("Affine", scale=4.0), *dense(circuit.n_outputs, classes)])
+        # Small angles and an amplified readout: rotations are periodic, and large ones would fold the ranking over.
+        projection = [*dense(width, circuit.n_inputs), layer("Affine", scale=0.05)]
+        return plan([*projection, *middle, layer("Affine", scale=16.0), *dense(circuit.n_outputs, classes)])
 
     def quantum(own: BaseCircuit) -> Plan:
         return around([layer("Sigmoid"), layer("QuantumLayer", circuit=own.to_dict())])
@@ -90,7 +89,7 @@ def _branch(settings: HybridSettings, problem: Problem) -> Branch:
     tokens, width = output_shape(front, preprocessing.shape)
     pool = layer("AttentionPool", tokens=tokens, width=width, hidden=_HIDDEN, heads=_HEADS, kept=_KEPT)
     training = front_training(
-        settings.front_epochs or _epochs(problem.samples, 32), 32, weight_decay=0.05, smoothing=0.1
+        settings.front_epochs or _epochs(problem.samples, 32), 32, weight_decay=0.05
     )
     head = [layer("Dropout", p=0.2), *dense(_HIDDEN * _HEADS, len(problem.classes))]
     tuning = Tuning(layers=[layer("Augment"), *front, pool] if tuned else [pool], head=head, training=training)
