@@ -26,7 +26,9 @@ def test_every_stored_model_predicts_as_it_did(stored):
     for name, rows in expected.groupby("model"):
         found = qx.load(stored / "run", model=name).predict([stored / image for image in rows["image"]])
         # On another processor, a few of hybrid's tokens may round the other way.
-        np.testing.assert_allclose(found.filter(like="p_"), rows.filter(like="p_"), atol=0.02 if "hybrid" in name else 1e-3)
+        np.testing.assert_allclose(
+            found.filter(like="p_"), rows.filter(like="p_"), atol=0.02 if "hybrid" in name else 1e-3
+        )
 
 
 def test_the_stored_results_still_give_their_table_and_report(stored):

@@ -21,7 +21,8 @@ class Audit:
         self.images = images.assign(part=images["split"].where(images["split"] != "", folds))
         self.similar_ids = similar_ids(images["patient"])
         labelled = self.readable.only(images["label"].to_numpy() != "")
-        self.shortcut = find_shortcut(labelled) if len(labelled.classes) > 1 else None
+        sizes = labelled.images.groupby("label")["group"].nunique()
+        self.shortcut = find_shortcut(labelled) if len(sizes) > 1 and sizes.min() > 1 else None
 
     def copies_across(self, column: str) -> np.ndarray:
         """The sets of copies whose members differ in this column."""

@@ -56,7 +56,7 @@ def fit(
             target = targets[batch].to(device)
             with precision(device, training.mixed_precision):
                 logits = model(inputs(batch).to(device)).float()
-            losses = cross_entropy(logits, target, reduction="none")
+            losses = cross_entropy(logits, target, reduction="none", label_smoothing=training.smoothing)
             loss = (losses * weights[batch].to(device)).mean()
             optimiser.zero_grad()
             (loss + sum(penalty() for penalty in penalties) / len(train)).backward()  # type: ignore[operator]

@@ -20,6 +20,7 @@ class Training(BaseModel):
     weight_decay: float = 0.0  # decoupled, on matrices only
     clip: float | None = None  # the largest gradient norm
     balanced: bool = False  # weigh each class equally in the loss
+    smoothing: float = 0.0
     keep: Literal["accuracy", "balanced_accuracy", "auc", "loss", "last"] = "loss"  # the epoch that is best at this
     patience: int | None = None  # stop after so many epochs without a better one
     mixed_precision: bool = False  # bfloat16, where the processor is fast at it

@@ -48,13 +48,17 @@ class HybridSettings(Settings):
 def plans(settings: HybridSettings, problem: Problem) -> dict[str, Plan]:
     classes, width = len(problem.classes), _HIDDEN * _HEADS
     circuit = settings.circuit or ry_cx_circuit(min(max(4, classes), 10), 2)
-    branch = _branch(settings, problem)
+    # Label smoothing and wide angles gain accuracy, but give confident cases the same score or fold their order over.
+    # Two classes are judged by that order, in an ROC curve, so they get neither.
+    smoothing, damping, gain = (0.0, 0.05, 16.0) if classes == 2 else (0.1, 0.25, 4.0)
+    branch = _branch(settings, problem, smoothing)
     training = Training(
         **settings.model_dump(include={"batch_size", "learning_rate", "optimiser"}),
         epochs=settings.epochs or _epochs(problem.samples, settings.batch_size),
         schedule="cosine",
         weight_decay=0.05,
         balanced=True,
+        smoothing=smoothing,
     )
 
     def plan(head: Blueprint) -> Plan:
@@ -62,9 +66,8 @@ def plans(settings: HybridSettings, problem: Problem) -> dict[str, Plan]:
         return Plan(branches=[branch], fitted=fitted, head=[layer("Dropout", p=0.3), *head], training=training)
 
     def around(middle: Blueprint) -> Plan:
-        # Small angles and an amplified readout: rotations are periodic, and large ones would fold the ranking over.
-        projection = [*dense(width, circuit.n_inputs), layer("Affine", scale=0.05)]
-        return plan([*projection, *middle, layer("Affine", scale=16.0), *dense(circuit.n_outputs, classes)])
+        projection = [*dense(width, circuit.n_inputs), layer("Affine", scale=damping)]
+        return plan([*projection, *middle, layer("Affine", scale=gain), *dense(circuit.n_outputs, classes)])
 
     def quantum(own: BaseCircuit) -> Plan:
         return around([layer("Sigmoid"), layer("QuantumLayer", circuit=own.to_dict())])
@@ -78,7 +81,7 @@ def plans(settings: HybridSettings, problem: Problem) -> dict[str, Plan]:
     return made | {"linear": plan([layer("Affine", scale=0.25), *dense(width, classes)])}
 
 
-def _branch(settings: HybridSettings, problem: Problem) -> Branch:
+def _branch(settings: HybridSettings, problem: Problem, smoothing: float) -> Branch:
     # The default backbone's tokens take 393, 197 or 49 kB an image.
     views, grid = (2, 16) if problem.samples <= 4_000 else (1, 16) if problem.samples <= 10_000 else (1, 8)
     tuned = {"trained_share": settings.fine_tune, "rate_scale": 0.025} if settings.fine_tune else {}
@@ -89,7 +92,7 @@ def _branch(settings: HybridSettings, problem: Problem) -> Branch:
     tokens, width = output_shape(front, preprocessing.shape)
     pool = layer("AttentionPool", tokens=tokens, width=width, hidden=_HIDDEN, heads=_HEADS, kept=_KEPT)
     training = front_training(
-        settings.front_epochs or _epochs(problem.samples, 32), 32, weight_decay=0.05
+        settings.front_epochs or _epochs(problem.samples, 32), 32, weight_decay=0.05, smoothing=smoothing
     )
     head = [layer("Dropout", p=0.2), *dense(_HIDDEN * _HEADS, len(problem.classes))]
     tuning = Tuning(layers=[layer("Augment"), *front, pool] if tuned else [pool], head=head, training=training)
