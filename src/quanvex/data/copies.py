@@ -2,8 +2,8 @@
 
 Thumbnails are compared by their cosine transforms. A flip only changes the signs of odd frequencies, and a quarter-turn
 also transposes, so all eight correlations come from two dot products. Magnitudes, sorted across the diagonal, are the
-same for all eight and bound the correlation from above: one small matrix product rules out nearly every pair, and no
-pair above the threshold is missed.
+same for all eight and bound the correlation from above. Reduced to the data's main axes, they rule out nearly every
+pair in one small matrix product, and no pair above the threshold is missed.
 """
 
 import numba
@@ -15,7 +15,7 @@ CORRELATION = 0.98
 # fine detail, so that is asked of images known to come from different patients.
 DETAIL_CORRELATION = 0.95
 
-_LOW = 10  # frequencies per axis in the bound
+_AXES = 127  # of the bound
 _TILE = 2048
 _NORMAL, _SPARSE, _BLANK = range(3)
 
@@ -27,16 +27,15 @@ def find_copies(thumbnails: np.ndarray, patients: np.ndarray) -> np.ndarray:
     """
     count, size = len(thumbnails), thumbnails.shape[1]
     spectra = np.empty((count, 2, 2, size // 2, size // 2), np.float32)
-    bounds = np.empty((count, _LOW * _LOW + 1), np.float32)
+    bounds = np.empty((count, _AXES + 1), np.float32)
+    axes = _main_axes(_magnitudes(_spectra(thumbnails[:: 1 + count // _TILE])))
     kinds = np.empty(count, np.int64)
     for start in range(0, count, _TILE):
         part = slice(start, start + _TILE)
-        pixels = thumbnails[part].astype(np.float32)
-        kinds[part] = _kinds(pixels)
-        spectrum = dctn(pixels, axes=(1, 2), norm="ortho")
-        spectrum[:, 0, 0] = 0
-        spectrum /= np.maximum(np.linalg.norm(spectrum, axis=(1, 2), keepdims=True), 1e-12)
-        spectra[part], bounds[part] = _by_parity(spectrum), _bound(spectrum)
+        kinds[part], spectrum = _kinds(thumbnails[part].astype(np.float32)), _spectra(thumbnails[part])
+        spectra[part], main = _by_parity(spectrum), _magnitudes(spectrum) @ axes
+        # Whatever lies outside the main axes is taken to agree fully, so the product remains an upper bound.
+        bounds[part] = np.column_stack([main, np.sqrt(np.maximum(1 - np.square(main).sum(1), 0))])
     # A nearly empty slice says nothing about whose it is: it may join other images, but never two patients.
     bounds[(kinds == _BLANK) | ((kinds == _SPARSE) & (patients >= 0))] = 0
 
@@ -67,12 +66,25 @@ def _by_parity(spectrum: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(spectrum.reshape(-1, half, 2, half, 2).transpose(0, 2, 4, 1, 3))
 
 
-def _bound(spectrum: np.ndarray) -> np.ndarray:
-    low = np.abs(spectrum[:, :_LOW, :_LOW])
-    upper = np.triu(np.ones((_LOW, _LOW), bool))
-    ordered = np.where(upper, np.maximum(low, low.mT), np.minimum(low, low.mT)).reshape(len(low), -1)
-    rest = np.sqrt(np.maximum(1 - np.square(ordered).sum(1, keepdims=True), 0))
-    return np.hstack([ordered, rest])
+def _spectra(thumbnails: np.ndarray) -> np.ndarray:
+    """Without the mean and of length 1, so that a dot product is a correlation."""
+    spectrum = dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho")
+    spectrum[:, 0, 0] = 0
+    return spectrum / np.maximum(np.linalg.norm(spectrum, axis=(1, 2), keepdims=True), 1e-12)
+
+
+def _magnitudes(spectrum: np.ndarray) -> np.ndarray:
+    sizes = np.abs(spectrum)
+    upper = np.triu(np.ones(sizes.shape[1:], bool))
+    return np.where(upper, np.maximum(sizes, sizes.mT), np.minimum(sizes, sizes.mT)).reshape(len(sizes), upper.size)
+
+
+def _main_axes(sample: np.ndarray) -> np.ndarray:
+    """Orthonormal directions that hold most of the sample. Any would be right; good ones make the bound tight."""
+    axes = np.random.default_rng(0).normal(size=(sample.shape[1], _AXES))
+    for _ in range(2):
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    return axes.astype(np.float32)
 
 
 @numba.njit(cache=True, fastmath=True)

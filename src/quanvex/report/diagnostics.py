@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
 from quanvex.data.entries import positive_class
-from quanvex.report.figures import canvas, label_of, line, short
+from quanvex.report.figures import canvas, label_of, legend_above, line, short
 from quanvex.report.tables import Summary
 from quanvex.stats.resampling import Predictions
 from quanvex.study.results import Outcome
@@ -80,15 +80,13 @@ def seed_boxes(models: Sequence[Summary]) -> Figure:
 
 
 def effect_sizes(tests: Sequence[Summary]) -> Figure:
-    figure, axes = canvas(xlabel="Epoch", ylabel="Cohen's d, in validation accuracy")
+    figure, axes = canvas(xlabel="Epoch", ylabel="Cohen's d against each control")
     axes.axhline(0, color="0.8", linewidth=1)
     for place, row in enumerate(tests, start=1):
         sizes = np.array([epoch["cohens_d"] for epoch in row["per_epoch"]], float)
-        axes.plot(
-            np.arange(1, len(sizes) + 1), sizes, marker=".", label=f"against {short(row['control'])}", **line(place)
-        )
+        axes.plot(np.arange(1, len(sizes) + 1), sizes, marker=".", label=short(row["control"]), **line(place))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend()
+    legend_above(figure)
     return figure
 
 
@@ -105,7 +103,7 @@ def score_against_weights(models: Sequence[Summary]) -> Figure:
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside upper center", ncols=3)
+    legend_above(figure)
     return figure
 
 
@@ -119,5 +117,8 @@ def convergence(models: Sequence[Summary]) -> Figure:
     left.invert_yaxis()
     left.set_xlabel("Epochs to converge")
     right.set_xlabel("Seconds per epoch")
-    right.xaxis.set_major_locator(MaxNLocator(3))
+    for axes in (left, right):
+        axes.bar_label(axes.containers[0], fmt="%.3g", padding=2)
+        axes.margins(x=0.35)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure

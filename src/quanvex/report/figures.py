@@ -57,6 +57,10 @@ def canvas(height: float = 3.0, **labels: Any) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot(**labels)
 
 
+def legend_above(figure: Figure) -> None:
+    figure.legend(loc="outside upper center", ncols=3, columnspacing=1.2)
+
+
 def line(place: int) -> dict[str, Any]:
     return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
 
@@ -81,6 +85,7 @@ def against_controls(models: Sequence[Summary]) -> Figure:
         axes.plot(seeds, [place + 0.25] * len(seeds), "|", color=colour)
     axes.set_yticks(range(len(models)), [label_of(model["model"]) for model in models])
     axes.set_ylim(len(models) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x", alpha=0.3)
     return figure
@@ -98,7 +103,7 @@ def learning_curves(outcomes: Sequence[Outcome], measure: str, title: str) -> Fi
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if "accuracy" in measure:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend()
+    legend_above(figure)
     return figure
 
 

@@ -16,7 +16,7 @@ def search_page(trials: pd.DataFrame, best: pd.DataFrame, samples: int) -> str:
             axes.step(own["trial"], scores.cummax().ffill(), where="post", label=figures.label_of(str(model)), **look)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        figure.legend(loc="outside upper center", ncols=3)
+        figures.legend_above(figure)
         progress = figures.inline(figure)
     counts = {"trials": trials["trial"].max(), "diverged": (trials["status"] != "ok").sum(), "samples": samples}
     return render("search.html", progress=progress, best=tables.best_trials(best), **counts)

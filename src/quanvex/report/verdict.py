@@ -1,9 +1,13 @@
 """The answers on the report's first screen, in words."""
 
+import re
+
 from quanvex.models.recipes.fusion import ALONE
 from quanvex.report.tables import Summary, points
 from quanvex.stats.comparison import BETTER, WORSE
 from quanvex.study.folder import Experiment, Member
+
+_URGENT = re.compile("^Shortcut|differ only by a suffix|different labels")  # findings that the splits do not mend
 
 CONTROLS = {
     "classical": "the circuit replaced by a classical layer of like size",
@@ -48,11 +52,13 @@ def verdict(experiment: Experiment, summary: Summary) -> tuple[str, str]:
             f"{gap} That is not a quantum advantage: it ran on a classical computer.",
         )
     reach = f"This data could have shown a difference of about {100 * closest['detectable']:.1f} points."
+    if closest["low"] * closest["high"] > 0:
+        gap += " With several controls compared, that is within chance."
     return "No detectable difference.", f"{gap} {reach}"
 
 
 def cautions(experiments: list[Experiment], summary: Summary) -> list[str]:
-    found = list(summary["notes"])
+    found = [*summary["notes"], *(line for line in summary["data"]["audit"] if _URGENT.search(line))]
     if summary["protocol"] != "paper":
         kept = "patient and no copy of an image" if summary["data"]["patients"] else "copy of an image"
         found.append(f"No {kept} that could be identified lies on both sides of a split, validation included.")
