@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from quanvex.data.audit import Audit
 from quanvex.data.copies import CORRELATION, find_copies
 from quanvex.data.dataset import load_dataset
+from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.splits import honest_splits
 from quanvex.data.survey import thumbnail
 
@@ -59,6 +60,11 @@ def test_patients_who_only_look_alike_stay_apart():
     heads = [np.exp(-3 * (x**2 + y**2)) + rng.normal(0, 0.025, (32, 32)) for _ in range(2)]
     assert copies(heads) == [0, 0]
     assert copies(heads, [0, 1]) == [0, 1]
+
+
+def test_many_similar_patients_are_not_chained(tmp_path):
+    images = load_dataset(draw_phantoms(tmp_path, patients=300, slices=2)).images
+    assert images["group"].nunique() == 300
 
 
 def test_kaggle_test_images_have_copies_in_training(real_data):

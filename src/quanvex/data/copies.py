@@ -13,7 +13,7 @@ from scipy.fft import dctn
 CORRELATION = 0.98
 # Two patients can look alike at a glance, most of all when registered to a template. Only a true copy also shares the
 # fine detail, so that is asked of images known to come from different patients.
-DETAIL_CORRELATION = 0.95
+DETAIL_CORRELATION = 0.985
 
 _AXES = 127  # of the bound
 _TILE = 2048

@@ -14,7 +14,7 @@ from quanvex.data.copies import is_blank
 from quanvex.data.survey import THUMBNAIL
 
 _BITS = 256
-_MOST_DIFFERENT = 36  # bits: a correlation of about 0.9 in the detail
+_MOST_DIFFERENT = 28  # bits: a correlation of about 0.94 in the detail
 
 
 @functools.cache
