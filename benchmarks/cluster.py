@@ -28,6 +28,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["QUANVEX_CACHE"] = str(folder / "cache")
-        data = draw_phantoms(folder / "data", patients=300)
+        data = draw_phantoms(folder / "data", patients=600)
         one, two = (seconds(data, folder / str(workers), workers) for workers in (1, 2))
     print(f"One worker {one:.1f} s, two workers {two:.1f} s: {one / two:.2f} times as fast.")

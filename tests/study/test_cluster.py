@@ -13,7 +13,6 @@ import traceback
 
 import pandas as pd
 import pytest
-import torch
 
 import quanvex as qx
 from quanvex.study import executors

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any, Protocol
 
 from quanvex.errors import DivergedError, QuanvexError
+from quanvex.memory import keep_freed_memory
 from quanvex.progress import Reporter
 from quanvex.study.workspace import Workspace
 
@@ -83,6 +84,7 @@ def _on_worker(space: Workspace, task: Task, tolerant: bool) -> None:
                 f"A worker cannot see {folder}. The data, the run folder and the cache (QUANVEX_CACHE) must lie at "
                 "the same paths on every machine."
             )
+    keep_freed_memory()
     with _one_at_a_time:
         if not task.done(space):  # a worker may have finished it just before it, or an earlier driver, died
             _attempt(space, task, tolerant)
