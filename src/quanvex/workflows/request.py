@@ -26,13 +26,11 @@ _READING = TypeAdapter(tuple[str | None, Window])
 class Request:
     recipe: Recipe
     given: dict[str, Any]  # the quantum model's settings; lists make a grid
-    controls: dict[str, dict[str, Any]]  # for each control with settings of its own, all of them
+    grid: list[Settings]  # those, checked, with any circuit file loaded
+    controls: dict[str, dict[str, Any]]  # the settings in which a control differs
     seen: Seen | None
     patient_pattern: str | None
     window: Window
-
-    def grid(self) -> list[Settings]:
-        return self.recipe.grid(self.given)
 
     def experiment(self, settings: Settings, problem: Problem) -> Experiment:
         name, plans = self.recipe.name, self.recipe.plans(settings, problem)
@@ -84,12 +82,11 @@ def read_request(
         control: {setting_name(key): value for key, value in values.items() if setting_name(key) not in typed}
         for control, values in (controls or {}).items()
     }
-    request = Request(recipe, filed | typed, own_settings, seen, patient_pattern or reading[0], window or reading[1])
+    grid = recipe.grid(filed | typed)
     for values in own_settings.values():
-        if len(recipe.grid(dict(request.grid()[0]) | values)) > 1:
+        if len(recipe.grid(dict(grid[0]) | values)) > 1:
             raise QuanvexError(f"In {config}, a control's own setting takes one value.")
-    request.grid()
-    return request
+    return Request(recipe, filed | typed, grid, own_settings, seen, patient_pattern or reading[0], window or reading[1])
 
 
 def _read_config(path: Path) -> dict[str, Any]:

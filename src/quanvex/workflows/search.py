@@ -68,7 +68,7 @@ def search(
     reporter, request = Reporter(quiet=quiet), read_request(model, circuit, settings, config, patient_pattern, window)
     if not 1 <= trials <= MAX_TRIALS or not 0 < portion < 1:
         raise QuanvexError(f"A search takes 1 to {MAX_TRIALS:,} trials, and a portion between 0 and 1.")
-    if len(request.grid()) > 1:
+    if len(request.grid) > 1:
         raise QuanvexError("A search fixes each setting that it is given, so give each one value.")
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
     folder.require_usable()
@@ -78,7 +78,7 @@ def search(
     dataset = as_cases(dataset, skip=skip_unreadable) if request.recipe.fuses else dataset
     part, splits = search_portion(dataset, portion)
     problem = Problem(part.classes, len(part), list(part.modalities), paper=False)
-    controls = list(request.recipe.plans(request.grid()[0], problem))
+    controls = list(request.recipe.plans(request.grid[0], problem))
     for line in [*dataset.hints, *dataset.notes]:
         reporter.say(f"Note: {line}")
     reporter.say(f"Searching on {len(part):,} of {len(dataset):,} samples, which no test fold will hold afterwards.")
@@ -128,7 +128,7 @@ class _Breeder:
         for control, study in self._studies.items():
             for trial in [study.ask() for _ in range(size)]:
                 values = {k: v for k, v in recipe.space(trial.suggest_categorical, control).items() if k not in fixed}
-                plan = recipe.plans(recipe.grid(given | values)[0], self._problem).get(control)
+                plan = recipe.plans(recipe.grid(dict(self._request.grid[0]) | values)[0], self._problem).get(control)
                 task = plan and HeadTask(plan, 0, space.fold_keys[0], seed=0, saved=False)
                 asked.append((control, trial, values, task))
         needed_for(space, [task for *_, task in asked if task]).run(space, self._execute, QUIET, tolerant=True)
@@ -146,7 +146,7 @@ class _Breeder:
 
 
 def _write_config(path: Path, request: Request, chosen: dict[str, dict[str, Any]], seen: Seen) -> None:
-    (settings,) = request.grid()
+    (settings,) = request.grid
     fixed = {key: "none" if value is None else value for key, value in settings if key in request.given}
     if isinstance(circuit := fixed.get("circuit"), BaseCircuit):
         circuit.save(path.with_name("circuit.json"))

@@ -95,7 +95,7 @@ def train(  # type: ignore[misc]
     dataset, splits = _split(dataset, recipe, protocol, folds, skip_unreadable)
     splits = never_testing(splits, request.seen.among(dataset)) if request.seen else splits
     problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
-    wanted = [request.experiment(point, problem) for point in request.grid()]
+    wanted = [request.experiment(point, problem) for point in request.grid]
     fresh = Manifest.of(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
     sizes = (
         f"{len(dataset):,} samples in {dataset.groups.max() + 1:,} groups, of the classes {listing(dataset.classes)}"
