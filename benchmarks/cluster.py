@@ -1,6 +1,7 @@
 """One worker against two on a study of 20 tasks: `python benchmarks/cluster.py`."""
 
 import os
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -10,6 +11,8 @@ from distributed import LocalCluster
 
 import quanvex as qx
 from quanvex.data.phantoms import draw_phantoms
+
+ROUNDS = 3
 
 
 def seconds(data, out, workers):
@@ -29,5 +32,9 @@ if __name__ == "__main__":
         folder = Path(scratch)
         os.environ["QUANVEX_CACHE"] = str(folder / "cache")
         data = draw_phantoms(folder / "data", patients=600)
-        one, two = (seconds(data, folder / str(workers), workers) for workers in (1, 2))
-    print(f"One worker {one:.1f} s, two workers {two:.1f} s: {one / two:.2f} times as fast.")
+        ratios = []
+        for turn in range(ROUNDS):
+            one, two = (seconds(data, folder / f"{turn}-{workers}", workers) for workers in (1, 2))
+            ratios.append(one / two)
+            print(f"One worker {one:.1f} s, two workers {two:.1f} s: {one / two:.2f} times as fast.", flush=True)
+    print(f"Median: {statistics.median(ratios):.2f}.")

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class QuanvexError(ValueError):
@@ -18,6 +20,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> QuanvexError:
     nearest = get_close_matches(name, choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return QuanvexError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a module that comes with the optional extra `name`."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise QuanvexError(f'This needs {module}. In the checkout, run: pip install ".[{name}]"') from error
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, Protocol
 
-from quanvex.errors import DivergedError, QuanvexError
+from quanvex.errors import DivergedError, QuanvexError, extra
 from quanvex.memory import keep_freed_memory
 from quanvex.progress import Reporter
 from quanvex.study.workspace import Workspace
@@ -36,10 +36,7 @@ def executor(address: str | None, reporter: Reporter) -> Iterator[Execute]:
     if address is None:
         yield in_process
         return
-    try:
-        import distributed
-    except ImportError:
-        raise QuanvexError('--cluster needs Dask. In the checkout, run: pip install ".[cluster]"') from None
+    distributed = extra("distributed", "cluster")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -51,7 +48,11 @@ def executor(address: str | None, reporter: Reporter) -> Iterator[Execute]:
             reporter.say(f"Waiting for a worker to join {address}.")
         if space not in sent:  # a task and not scattered data, so that it outlives any worker
             sent[space] = client.submit(_unpack, pickle.dumps(space), version("quanvex"), pure=False)
-        futures = [client.submit(_on_worker, sent[space], task, tolerant, pure=False) for task in tasks]
+        # In the order given, where Dask's own would be random: neighbours share inputs, and short tasks come late.
+        futures = [
+            client.submit(_on_worker, sent[space], task, tolerant, pure=False, priority=-place)
+            for place, task in enumerate(tasks)
+        ]
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield future.result()
