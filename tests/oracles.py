@@ -16,9 +16,11 @@ PENNYLANE_GATES = {
 }
 
 
-def pennylane(circuit, x, w):
+def pennylane(circuit, x, w, noise=None):
     """(batch, inputs) and (weights,) to (batch, outputs) in float64, under autograd."""
     x, w = x.double(), w.double()
+    if noise:
+        return torch.stack([_mixed(circuit, row, w, noise) for row in x])
 
     def value(angle):
         total = x.new_zeros(len(x))
@@ -40,6 +42,27 @@ def pennylane(circuit, x, w):
     values = iter(node())
     outputs = [sum(term.coefficient * next(values) for term in o.terms) for o in circuit.observables]
     return torch.stack([output.reshape(len(x)) for output in outputs], 1) + 0 * (x.sum() + w.sum())
+
+
+def _mixed(circuit, x, w, noise):
+    """One run on `default.mixed` for each product, which is turned into the Z basis and misread there."""
+
+    @qml.qnode(qml.device("default.mixed", wires=circuit.qubits), interface="torch", diff_method="backprop")
+    def node(factors):
+        for gate in circuit.gates:
+            angles = [
+                sum((c * math.prod({"x": x, "w": w}[kind][i] for kind, i in m) for m, c in angle.terms), 0 * x[0])
+                for angle in gate.angles
+            ]
+            PENNYLANE_GATES[gate.name](*angles, wires=gate.wires)
+            for wire in gate.wires:
+                qml.DepolarizingChannel(noise.depolarising, wire)
+        for qubit, letter in factors:
+            getattr(qml, f"Pauli{letter}").compute_diagonalizing_gates(qubit)
+            qml.BitFlip(noise.readout_error, qubit)
+        return qml.expval(qml.prod(*(qml.Z(qubit) for qubit, _ in factors)))
+
+    return torch.stack([sum(c * node(factors) for c, factors in own.terms) for own in circuit.observables])
 
 
 def random_circuit(seed, qubits=4, gates=24, *, reuploads=0, mixed=False):
@@ -76,7 +99,7 @@ def values_and_gradients(function, *tensors):
     return [value.detach(), *torch.autograd.grad(loss, leaves, materialize_grads=True)]
 
 
-def assert_agree(found, expected):
-    tolerance = 1e-10 if found[0].dtype == torch.float64 else 1e-5
+def assert_agree(found, expected, finest=1e-10):
+    tolerance = finest if found[0].dtype == torch.float64 else 1e-5
     for one, other in zip(found, expected, strict=True):
         torch.testing.assert_close(one.double().cpu(), other.double(), atol=tolerance, rtol=0)

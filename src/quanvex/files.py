@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from quanvex.errors import QuanvexError, size_text
+from quanvex.errors import QuanvexError, listing, size_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,6 +78,18 @@ def private_folder(path: Path) -> Path:
     except OSError as error:
         raise QuanvexError(f"Cannot make the folder {path}: {error.strerror}.") from error
     return path
+
+
+def require_claimable(folder: Path, mark: str) -> None:
+    """Refuse a folder with anything in it, unless `claim_folder` has left this mark there."""
+    if folder.is_dir() and not (folder / mark).exists() and (others := sorted(p.name for p in folder.iterdir())):
+        raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder with --out.")
+
+
+def claim_folder(folder: Path, mark: str) -> Path:
+    require_claimable(folder, mark)
+    write(private_folder(folder) / mark, "")
+    return folder
 
 
 def require_space(folder: Path, needed: int) -> None:

@@ -5,9 +5,9 @@ import torch
 from oracles import assert_agree, pennylane, random_circuit, values_and_gradients
 
 import quanvex as qx
+from quanvex.engines.expansions import exact_expansion
 from quanvex.engines.polynomial import Polynomial
 from quanvex.engines.program import compile_circuit
-from quanvex.engines.series import Series
 from quanvex.engines.window import Window
 
 WINDOW = Window((2, 2), (2, 2), (1, 1))
@@ -24,7 +24,7 @@ def check_both_forms(circuit):
     images = torch.rand(2, 1, 6, 14, generator=generator) * 3 - 1
     w = torch.rand(circuit.n_weights, generator=generator) * 4 - 2
     expected = values_and_gradients(lambda x, w: per_patch(circuit, x, w), images.double(), w.double())
-    engine = Polynomial(Series.of(compile_circuit(circuit)), 4)
+    engine = Polynomial(exact_expansion(compile_circuit(circuit)), 4)
     for form in (engine.fused, engine.plain):
         for dtype in (torch.float32, torch.float64):
             run = lambda x, w, form=form: form(x, engine.coefficients(w), WINDOW)  # noqa: E731
@@ -79,7 +79,7 @@ def test_an_input_times_a_weight_takes_the_state_vector():
 
 
 def test_a_patch_takes_81_runs():
-    assert Series.of(compile_circuit(qx.circuits.ring())).grid.shape == (81, 4)
+    assert exact_expansion(compile_circuit(qx.circuits.ring())).series.grid.shape == (81, 4)
 
 
 def test_outputs_that_are_constant():
@@ -92,7 +92,7 @@ def test_outputs_that_are_constant():
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_threads_and_full_blocks_agree_with_the_plain_form(stride):
     torch.set_num_threads(2)
-    engine = Polynomial(Series.of(compile_circuit(qx.circuits.ry_cx_circuit())), 4)
+    engine = Polynomial(exact_expansion(compile_circuit(qx.circuits.ry_cx_circuit())), 4)
     window = Window((2, 2), (stride, stride), (1, 1))
     tensors = torch.rand(5, 1, 61, 203), torch.rand(8)
     found = values_and_gradients(lambda x, w: engine.fused(x, engine.coefficients(w), window), *tensors)

@@ -11,7 +11,7 @@ import quanvex as qx
 from quanvex.data.dataset import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.signatures import recognised, signatures
-from quanvex.workflows.evaluate import COPY, NEAR_COPY, OTHER_CLASS
+from quanvex.workflows.scoring import COPY, NEAR_COPY, OTHER_CLASS
 
 
 def test_copies_of_training_images_are_left_out_of_the_score(study, phantoms, tmp_path, command):
@@ -34,8 +34,20 @@ def test_copies_of_training_images_are_left_out_of_the_score(study, phantoms, tm
 
 
 def test_the_training_set_is_no_external_set(study, phantoms, tmp_path):
-    with pytest.raises(qx.QuanvexError, match="Nothing is left to score"):
-        qx.evaluate(study.path, phantoms, out=tmp_path, quiet=True)
+    model = shutil.copytree(study.path / "model", tmp_path / "model")
+    pd.read_csv(phantoms)[1:].assign(image=lambda own: f"{phantoms.parent}/" + own["image"]).to_csv(
+        tmp_path / "part.csv"
+    )
+    for run, data in [(model, phantoms), (study.path, tmp_path / "part.csv")]:
+        with pytest.raises(qx.QuanvexError, match="Nothing is left to score"):
+            qx.evaluate(run, data, out=tmp_path / "out", quiet=True)
+
+
+def test_a_runs_own_images_are_scored_by_the_fold_that_held_them_out(study, phantoms, tmp_path):
+    found = qx.evaluate(study.path, phantoms, out=tmp_path, quiet=True).predictions.set_index("image")
+    stored = study.predictions.query("model == 'hqcnn' and seed == 0").set_index("image").loc[found.index]
+    np.testing.assert_allclose(found.filter(like="p_"), stored.filter(like="p_"), atol=1e-5)
+    assert found["predicted"].tolist() == stored["predicted"].tolist()
 
 
 def test_hashes_find_the_real_copies_and_no_strangers(real_data):

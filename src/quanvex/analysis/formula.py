@@ -1,18 +1,20 @@
 """A small fixed circuit's outputs, written out."""
 
+import torch
+
 from quanvex.circuits import Circuit
+from quanvex.engines.expansions import exact_expansion
 from quanvex.engines.program import compile_circuit
-from quanvex.engines.series import Series
 
 _MOST_TERMS = 81
 
 
 def formulas(circuit: Circuit) -> list[str] | None:
     """One expression per output, valid as Python. None if the circuit has weights or an output is too long."""
-    series = None if circuit.n_weights else Series.of(compile_circuit(circuit))
-    if series is None:
+    expansion = None if circuit.n_weights else exact_expansion(compile_circuit(circuit))
+    if expansion is None:
         return None
-    coefficients = series.fixed_coefficients().flatten(1)
+    series, coefficients = expansion.series, expansion.coefficients(torch.zeros(0, dtype=torch.float64)).flatten(1)
     if (coefficients != 0).sum(1).max() > _MOST_TERMS:
         return None
     monomials = series.monomials(range(len(series.variables)))

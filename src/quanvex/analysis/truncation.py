@@ -49,3 +49,27 @@ def truncations(circuit: PhotonicCircuit, trainable: list[int], samples: int) ->
         variance = None if variances is None else variances[trainable].mean().item()
         rows.append(Truncation(cutoff, norms.mean().item(), error, variance))
     return rows
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """Of the mean output, over all weights and over random weights and inputs in [0, 1], in float64."""
+
+    variance: float
+    mean_size: float
+    mean_length: float
+    kept_norm: float
+    renormalised_variance: float  # of the output divided by the kept norm
+
+
+@torch.enable_grad()
+def gradients_at(circuit: PhotonicCircuit, cutoff: int, samples: int) -> Gradients:
+    engine, plain, renormalised, norms = Fock(circuit, cutoff), [], [], []
+    for x, w in draws(circuit, samples, 1):
+        values, norm = engine.run(x, w.requires_grad_(), cutoff)
+        plain.append(torch.autograd.grad(values.mean(), w, retain_graph=True)[0])
+        renormalised.append(torch.autograd.grad(values.mean() / norm[0], w)[0])
+        norms.append(norm.item())
+    found = torch.stack(plain)
+    sizes = found.var().item(), found.abs().mean().item(), found.norm(dim=1).mean().item()
+    return Gradients(*sizes, sum(norms) / samples, torch.stack(renormalised).var().item())

@@ -16,7 +16,11 @@ from quanvex.circuits.library import (
     zz_feature_map,
 )
 from quanvex.circuits.loading import READY, circuit_from_dict, load_circuit
+from quanvex.circuits.noise import Noise
+from quanvex.circuits.pennylane_bridge import from_pennylane
 from quanvex.circuits.photonic import PhotonicCircuit
+from quanvex.circuits.qasm import to_qasm
+from quanvex.circuits.qiskit_bridge import from_qiskit
 from quanvex.circuits.qubit import Circuit
 
 __all__ = [
@@ -25,10 +29,13 @@ __all__ = [
     "BaseCircuit",
     "Circuit",
     "Gate",
+    "Noise",
     "PhotonicCircuit",
     "chain",
     "circuit_from_dict",
     "cv_qnn",
+    "from_pennylane",
+    "from_qiskit",
     "inputs",
     "load_circuit",
     "random_circuit",
@@ -36,6 +43,7 @@ __all__ = [
     "ry_cx_circuit",
     "ry_cx_layers",
     "swap_test",
+    "to_qasm",
     "tree",
     "weights",
     "window_circuit",

@@ -7,7 +7,7 @@ import math
 import operator
 import re
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from numbers import Integral, Real
@@ -69,6 +69,22 @@ class Angle:
         """The terms whose symbols are of exactly these kinds: `part("x", "w")` is every input times a weight."""
         return Angle(tuple(term for term in self.terms if {symbol.kind for symbol in term[0]} == set(kinds)))
 
+    def value(self, x: Any, w: Any) -> Any:
+        """At these inputs and weights, which may be any things that add and multiply."""
+        values = {"x": x, "w": w}
+        return sum(math.prod((values[kind][at] for kind, at in monomial), start=c) for monomial, c in self.terms) + 0.0
+
+    def bound(self, weights: Sequence[float]) -> Angle:
+        """With numbers in place of its weights."""
+        terms = [
+            (
+                tuple(s for s in monomial if s.kind == "x"),
+                c * math.prod(float(weights[at]) for kind, at in monomial if kind == "w"),
+            )
+            for monomial, c in self.terms
+        ]
+        return _collect(terms, frozenset())
+
     def __add__(self, other: Angle | float) -> Angle:
         other = Angle.of(other)
         return _collect(self.terms + other.terms, self.declarations | other.declarations)
@@ -122,14 +138,14 @@ class Angle:
 
     __repr__ = __str__
 
-    def exact(self) -> str:
+    def exact(self, name: Callable[[Symbol], str] = str) -> str:
         """Text that `parse_angle` turns back into this very angle."""
-        return self._written(lambda number: {math.pi: "pi", 1.0: "1"}.get(number, repr(number)))
+        return self._written(lambda number: {math.pi: "pi", 1.0: "1"}.get(number, repr(number)), name)
 
-    def _written(self, spell: Callable[[float], str]) -> str:
+    def _written(self, spell: Callable[[float], str], name: Callable[[Symbol], str] = str) -> str:
         text = ""
         for monomial, coefficient in self.terms:
-            factors = [spell(abs(coefficient)), *map(str, monomial)]
+            factors = [spell(abs(coefficient)), *map(name, monomial)]
             product = "*".join(factors[1:] if monomial and factors[0] == "1" else factors)
             text += f" - {product}" if coefficient < 0 else f" + {product}"
         return re.sub(r"^ (?:\+|(-)) ", r"\1", text) or "0"

@@ -64,7 +64,7 @@ class BaseCircuit:
         if len(set(wires)) < len(wires):
             raise QuanvexError(f"{name} needs different {self.WIRE}s, but got {list(wires)}.")
         gate = Gate(name, tuple(map(Angle.of, angles)), tuple(map(int, wires)))
-        self._declare(gate.angles)
+        self.declare(gate.angles)
         self.gates += (gate,)
         return self
 
@@ -77,7 +77,8 @@ class BaseCircuit:
         self.observables += parsed
         return self
 
-    def _declare(self, angles: Iterable[Angle]) -> None:
+    def declare(self, angles: Iterable[Angle]) -> None:
+        """Take the numbers of inputs and weights from these angles, whether or not a gate uses them."""
         declarations = [declaration for angle in angles for declaration in angle.declarations]
         tokens = self._weight_tokens | {d.token for d in declarations if d.kind == "w"}
         if len(tokens) > 1:
@@ -115,7 +116,7 @@ class BaseCircuit:
         if strange := sorted(data.keys() - circuit.to_dict().keys()):
             raise unknown("key", strange[0], circuit.to_dict())
         symbols = inputs(data.get("inputs", 0)) + weights(data.get("weights", 0))
-        circuit._declare(symbols)
+        circuit.declare(symbols)
         names = {str(symbol): symbol for symbol in symbols}
         for gate in gates:
             match gate:

@@ -39,7 +39,12 @@ def load_circuit(source: str | os.PathLike[str]) -> BaseCircuit:
     if not path.is_file():
         raise QuanvexError(f"{source} is neither a circuit file nor a ready circuit ({', '.join(READY)}).")
     if path.suffix.lower() == ".py":
-        return _from_script(path)
+        if not isinstance(circuit := variable_of_script(path, "circuit"), BaseCircuit):
+            raise QuanvexError(
+                f"{path} must set `circuit` to a qx.Circuit or qx.PhotonicCircuit, not a {type(circuit).__name__}. "
+                "qx.from_qiskit and qx.from_pennylane make one."
+            )
+        return circuit
     try:
         return circuit_from_dict(json.loads(path.read_bytes()))
     except QuanvexError as error:
@@ -48,13 +53,14 @@ def load_circuit(source: str | os.PathLike[str]) -> BaseCircuit:
         raise QuanvexError(f"{path} is not a circuit in JSON or a .py file: {error}.") from None
 
 
-def _from_script(path: Path) -> BaseCircuit:
+def variable_of_script(path: Path, name: str) -> Any:
+    """Run a user's Python file, and take one of its variables."""
     try:
-        circuit = runpy.run_path(str(path)).get("circuit")
+        variables = runpy.run_path(str(path))
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise QuanvexError(f"{where}: {type(error).__name__}: {error}") from error
-    if not isinstance(circuit, BaseCircuit):
-        raise QuanvexError(f"{path} must set a variable `circuit` to a qx.Circuit or qx.PhotonicCircuit.")
-    return circuit
+    if name not in variables:
+        raise QuanvexError(f"{path} must set a variable `{name}`.")
+    return variables[name]

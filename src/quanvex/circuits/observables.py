@@ -1,8 +1,9 @@
 """Observables: weighted sums, written like `X2 Z3`, `N0` or `0.5 Z0 + 0.5 Z1`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from quanvex.errors import QuanvexError
 
@@ -29,6 +30,14 @@ class Observable:
             scale = [] if abs(coefficient) == 1 else [repr(abs(coefficient))]
             text += " ".join([" -" if coefficient < 0 else " +", *scale, *(f"{p}{q}" for q, p in factors)])
         return text.removeprefix(" + ").strip()
+
+
+def written_sum(terms: Iterable[tuple[Any, Iterable[tuple[int, str]]]]) -> str:
+    """Another library's (coefficient, factors) as text for `expect`."""
+    products = [(complex(coefficient), tuple(sorted(factors))) for coefficient, factors in terms]
+    if any(abs(c.imag) > 1e-12 or not factors for c, factors in products):
+        raise QuanvexError("An observable is a sum of Pauli products with real coefficients, and no identity term.")
+    return str(Observable(tuple(Product(c.real, factors) for c, factors in products)))
 
 
 def parse_observable(text: str, letters: str) -> Observable:

@@ -32,6 +32,8 @@ Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", h
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings from a file.")]
 CircuitFile = Annotated[str | None, Option(metavar="FILE", help="Your circuit, as .json or .py.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")]
+Folds = Annotated[int | None, Option(help="Cross-validate with this many folds, whatever DATA supplies.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the splits and an estimate, and train nothing.")]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images and incomplete cases.")]
 
 
@@ -52,12 +54,12 @@ def parse_seeds(text: str) -> list[int]:
         raise QuanvexError(f"--seeds takes whole numbers, such as 0,1,2, but got {text!r}.") from None
 
 
-def parse_settings(assignments: Sequence[str]) -> dict[str, Any]:
+def parse_settings(assignments: Sequence[str], option: str = "--set", example: str = "epochs=20") -> dict[str, Any]:
     """Several values, by commas or by repeating, make a grid."""
     typed: dict[str, list[str]] = {}
     for assignment in assignments:
         key, equals, values = assignment.partition("=")
         if not equals:
-            raise QuanvexError(f"--set takes KEY=VALUE, such as epochs=20, but got {assignment!r}.")
+            raise QuanvexError(f"{option} takes KEY=VALUE, such as {example}, but got {assignment!r}.")
         typed.setdefault(key.strip(), []).extend(value.strip() for value in values.split(","))
     return typed

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
+from quanvex.data.entries import one_spelling
 from quanvex.data.splits import PaperSplit, Splits, paper_splits
 from quanvex.errors import QuanvexError, listing
 
@@ -61,6 +62,34 @@ def as_cases(dataset: Dataset, *, skip: bool) -> Dataset:
         f"Left out: {listing(incomplete, 200)}.",
     )
     return _fused(dataset, modalities, rows, (note,) * bool(incomplete), (hint,) * bool(incomplete))
+
+
+def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
+    """Data sets of unrelated people as one, each a modality of that name."""
+    if len({name.casefold() for name in names}) < len(names):
+        raise QuanvexError(f"Each data set is a modality and gives it its name, but the names are {listing(names)}.")
+    parts, start = [], 0
+    for dataset, name in zip(datasets, names, strict=True):
+        images = dataset.images
+        if images["modality"].nunique() > 1:
+            raise QuanvexError(f"{name} has several modalities of its own. Give it as the only DATA.")
+        own = {
+            column: (f"{name}/" + images[column]).where(images[column] != "", "")
+            for column in ("image", "patient", "case")
+        }
+        numbers = {column: pd.factorize(images[column])[0] + start for column in ("copy", "group")}
+        parts.append(images.assign(modality=name, **own, **numbers))
+        start += len(images)
+    images = pd.concat(parts, ignore_index=True)
+    images["label"] = one_spelling(images["label"])
+    if images.groupby("modality")["label"].nunique().min() < images["label"].nunique():
+        classes = (f"{name} has {listing(own.classes)}" for name, own in zip(names, datasets, strict=True))
+        raise QuanvexError(f"The data sets must have the same classes, but {', and '.join(classes)}.")
+    notes, hints = (
+        tuple(f"{name}: {line}" for name, own in zip(names, datasets, strict=True) for line in getattr(own, kind))
+        for kind in ("notes", "hints")
+    )
+    return Dataset(images, np.concatenate([own.thumbnails for own in datasets]), datasets[0].window, notes, hints)
 
 
 def unpaired(dataset: Dataset) -> bool:

@@ -61,7 +61,8 @@ _FIXED: dict[str, list[tuple[str, float]]] = {
 }
 
 
-def _decompose(gate: Gate) -> list[tuple[str, Angle]]:
+def rotations_of(gate: Gate) -> list[tuple[str, Angle]]:
+    """Each rotation's axis and angle, in the form of `_FIXED`."""
     if gate.name in _FIXED:
         return [(axis, Angle.of(angle)) for axis, angle in _FIXED[gate.name]]
     if gate.name == "u":
@@ -98,7 +99,7 @@ def pauli_form(circuit: Circuit) -> tuple[list[Rotation], list[Reading]]:
     frame = _Frame(circuit.qubits)
     rotations: list[Rotation] = []
     for gate in circuit.gates:
-        for letters, angle in _decompose(gate):
+        for letters, angle in rotations_of(gate):
             factors = [(wire, letter) for wire, letter in zip(gate.wires, letters, strict=True) if letter != "I"]
             turns = angle.constant / _RIGHT
             if angle.symbols or abs(turns - round(turns)) > 1e-14:

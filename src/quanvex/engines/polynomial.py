@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,10 @@ from torch import Tensor
 
 from quanvex.engines.angles import AngleTable
 from quanvex.engines.dispatch import as_array, differentiable_gradients, is_traced
+from quanvex.engines.expansions import Expansion
 from quanvex.engines.kernels import patches, threads
 from quanvex.engines.kernels.arithmetic import product_table
-from quanvex.engines.program import Program
 from quanvex.engines.series import Series, waves
-from quanvex.engines.statevector import StateVector
 from quanvex.engines.window import Window, layout
 
 
@@ -24,40 +24,27 @@ class Polynomial:
 
     name = "polynomial"
 
-    @staticmethod
-    def if_cheaper(program: Program) -> Polynomial | None:
-        """The polynomial, unless the circuit has none or the state vector takes less work per patch."""
-        series = Series.of(program)
-        if series is None:
-            return None
-        polynomial = Polynomial(series, program.n_inputs)
-        # A state entry is loaded, updated and stored, and each rotation needs a sine; a term is one multiply-add.
-        return polynomial if polynomial.n_terms <= 2 * program.cost + 16 * len(program.steps) + 100 else None
-
-    def __init__(self, series: Series, n_inputs: int) -> None:
-        self.series = series
-        self._grid_engine = StateVector(series.program)
+    def __init__(self, expansion: Expansion, n_inputs: int) -> None:
+        self.series = series = expansion.series
+        self.coefficients, self._expansion, self._n_inputs = expansion.coefficients, expansion, n_inputs
         self._angles = AngleTable(series.variables, n_inputs)
-        self._fixed = None if series.program.n_weights else series.fixed_coefficients()
-        support = series.support() if self._fixed is None else self._fixed != 0
-        self._support = support.flatten().nonzero()[:, 0]
+        self._support = expansion.support.flatten().nonzero()[:, 0]
         self.n_terms = len(self._support)
         self._tables = (
             self._angles.code,
             self._angles.coefficients / math.tau,  # the kernel takes turns
             np.array(series.degrees, np.int64),
-            *_term_tables(series, support.numpy()),
+            *_term_tables(series, expansion.support.numpy()),
         )
 
     def __call__(self, images: Tensor, w: Tensor, window: Window) -> Tensor:
         apply = self.fused if images.is_cpu and not is_traced() else self.plain
         return apply(images, self.coefficients(w), window)
 
-    def coefficients(self, w: Tensor) -> Tensor:
-        """(outputs, left monomials, right monomials), differentiable in the weights."""
-        if self._fixed is not None:
-            return self._fixed.to(w)
-        return self.series.interpolate(self._grid_engine(self.series.grid.to(w), w))
+    def settled(self, w: Tensor) -> Polynomial:
+        """With its coefficients fixed at those of these weights."""
+        fixed = self.coefficients(w.detach().double()).to(w)
+        return Polynomial(replace(self._expansion, source=fixed), self._n_inputs)
 
     def plain(self, images: Tensor, coefficients: Tensor, window: Window) -> Tensor:
         angles = self._angles(window.patches(images))

@@ -12,44 +12,25 @@ import functools
 import itertools
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from quanvex.circuits import Angle, inputs, weights
-from quanvex.engines.program import Program
-from quanvex.engines.statevector import StateVector
+from quanvex.circuits import Angle, Circuit, inputs
 
 _MOST_POINTS = 3**9
-_MOST_WORK = 2_000_000_000  # multiply-adds for the whole grid
-_ZERO = 1e-14  # coefficients are found in float64
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
     variables: tuple[Angle, ...]
     degrees: tuple[int, ...]
-    program: Program  # takes the variables as its inputs
 
-    @staticmethod
-    def of(program: Program) -> Series | None:
-        """None if an input is multiplied by a weight, or the grid would be too large."""
-        if any(step.angle.part("x", "w").terms for step in program.steps):
-            return None
-        parts = [step.angle.part("x") for step in program.steps]
-        signs = [-1 if part.terms and part.terms[0][1] < 0 else 1 for part in parts]
-        counts = Counter(sign * part for sign, part in zip(signs, parts, strict=True) if part.terms)
-        points = math.prod(2 * count + 1 for count in counts.values())
-        if points > _MOST_POINTS or points * program.cost > _MOST_WORK:
-            return None
-        stand_ins = dict(zip(counts, inputs(len(counts)), strict=True))
-        steps = tuple(
-            step._replace(angle=step.angle - part + sign * stand_ins.get(sign * part, Angle()))
-            for step, sign, part in zip(program.steps, signs, parts, strict=True)
-        )
-        return Series(tuple(counts), tuple(counts.values()), replace(program, steps=steps, n_inputs=len(counts)))
+    @property
+    def points(self) -> int:
+        return math.prod(2 * degree + 1 for degree in self.degrees)
 
     @property
     def halves(self) -> tuple[range, range]:
@@ -61,13 +42,18 @@ class Series:
         return list(itertools.product(*(range(2 * self.degrees[variable] + 1) for variable in half)))
 
     @functools.cached_property
+    def nodes(self) -> list[Tensor]:
+        """Each variable's values, in radians."""
+        return [torch.arange(2 * k + 1, dtype=torch.float64) * math.tau / (2 * k + 1) for k in self.degrees]
+
+    @functools.cached_property
     def grid(self) -> Tensor:
-        """(points, variables), in radians, the last variable changing fastest."""
-        return torch.tensor(list(itertools.product(*map(_nodes, self.degrees))), dtype=torch.float64)
+        """(points, variables), the last variable changing fastest."""
+        return torch.tensor(list(itertools.product(*(own.tolist() for own in self.nodes))), dtype=torch.float64)
 
     @functools.cached_property
     def _transforms(self) -> list[Tensor]:
-        inverses = [torch.linalg.inv(waves(torch.from_numpy(_nodes(k)), k)).contiguous() for k in self.degrees]
+        inverses = [torch.linalg.inv(waves(*own)).contiguous() for own in zip(self.nodes, self.degrees, strict=True)]
         one = torch.ones(1, 1, dtype=torch.float64)
         return [functools.reduce(torch.kron, [inverses[variable] for variable in half], one) for half in self.halves]
 
@@ -76,30 +62,44 @@ class Series:
         left, right = (transform.to(values) for transform in self._transforms)
         return left @ values.T.reshape(-1, len(left), len(right)) @ right.T
 
-    def fixed_coefficients(self) -> Tensor:
-        """The coefficients of a circuit without weights, in float64, with rounding noise set to zero."""
-        values = StateVector(self.program)(self.grid, torch.zeros(self.program.n_weights, dtype=torch.float64))
-        coefficients = self.interpolate(values)
-        return coefficients * (coefficients.abs() > _ZERO)
 
-    def support(self) -> Tensor:
-        """Which coefficients can be other than zero, whatever the weights."""
-        # Giving every trained rotation its own random angle can only add terms, and works for weights of any scale.
-        steps = self.program.steps
-        free = tuple(
-            step._replace(angle=step.angle.part("x") + own) if step.angle.part("w").terms else step
-            for step, own in zip(steps, weights(len(steps)), strict=True)
-        )
-        engine = StateVector(replace(self.program, steps=free, n_weights=len(steps)))
-        draws = torch.from_numpy(np.random.default_rng(0).uniform(0, math.tau, (3, len(steps))))
-        return torch.stack([self.interpolate(engine(self.grid, w)).abs() > _ZERO for w in draws]).any(0)
+def factored(angles: Sequence[Angle]) -> tuple[Series, list[Angle]] | None:
+    """The series of rotations by these angles, and the angles with its variables as their inputs.
+
+    None if an input is multiplied by a weight, or the grid would be too large.
+    """
+    if any(angle.part("x", "w").terms for angle in angles):
+        return None
+    parts = [angle.part("x") for angle in angles]
+    signs = [-1 if part.terms and part.terms[0][1] < 0 else 1 for part in parts]
+    counts = Counter(sign * part for sign, part in zip(signs, parts, strict=True) if part.terms)
+    series = Series(tuple(counts), tuple(counts.values()))
+    if series.points > _MOST_POINTS:
+        return None
+    stand_ins = dict(zip(counts, inputs(len(counts)), strict=True))
+    return series, [
+        angle - part + sign * stand_ins.get(sign * part, Angle())
+        for angle, sign, part in zip(angles, signs, parts, strict=True)
+    ]
+
+
+def factored_circuit(circuit: Circuit) -> tuple[Series, Circuit] | None:
+    """As `factored`, with every gate kept as it is written, for noise and for devices."""
+    # A controlled rotation is two rotations by half its angle.
+    pieces = [2 if gate.name.startswith("cr") else 1 for gate in circuit.gates]
+    halves = [a / n for gate, n in zip(circuit.gates, pieces, strict=True) for a in gate.angles for _ in range(n)]
+    if (found := factored(halves)) is None:
+        return None
+    series, angles = found[0], iter(found[1])
+    over_variables = circuit.rebuilt(
+        gate._replace(angles=tuple(sum(itertools.islice(angles, n), Angle()) for _ in gate.angles))
+        for gate, n in zip(circuit.gates, pieces, strict=True)
+    )
+    over_variables.n_inputs = len(series.variables)
+    return series, over_variables
 
 
 def waves(angles: Tensor, degree: int) -> Tensor:
     """(batch,) to (batch, 2 degree + 1)."""
     multiples = [f(m * angles) for m in range(1, degree + 1) for f in (torch.cos, torch.sin)]
     return torch.stack([torch.ones_like(angles), *multiples], 1)
-
-
-def _nodes(degree: int) -> np.ndarray:
-    return np.arange(2 * degree + 1) * math.tau / (2 * degree + 1)

@@ -59,7 +59,9 @@ def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds
     results = []
     for batch, maps, attended in zip(images, watched, attention, strict=True):
         if not attended and maps and score.requires_grad:
-            gradients = torch.autograd.grad(score.log().sum(), maps, allow_unused=True, retain_graph=True)
+            gradients = torch.autograd.grad(
+                score.clamp(min=1e-30).log().sum(), maps, allow_unused=True, retain_graph=True
+            )
             centred = (own.detach() - own.detach().mean((2, 3), keepdim=True) for own in maps)
             attended = [(own * g).sum(1) for own, g in zip(centred, gradients, strict=True) if g is not None]
         results.append(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from quanvex.circuits import circuit_from_dict
+from quanvex.circuits import BaseCircuit, Noise, circuit_from_dict
 from quanvex.errors import QuanvexError
 from quanvex.models import fitted, readouts, vision
 from quanvex.models.backbones import Backbone
@@ -43,10 +43,10 @@ class ChannelsLast(nn.Module):
 class QuanvBank(nn.Module):
     """Several copies of a circuit on patches that do not overlap, each with its own weights."""
 
-    def __init__(self, circuit: dict[str, Any], side: int, copies: int, trained: bool) -> None:
+    def __init__(self, circuit: BaseCircuit, side: int, copies: int, trained: bool, noise: Noise | None = None) -> None:
         super().__init__()
-        whole = circuit_from_dict(circuit)
-        self.copies = nn.ModuleList(Quanv2d(whole, side, side) for _ in range(copies)).requires_grad_(trained)
+        layers = (Quanv2d(circuit, side, side, noise=noise) for _ in range(copies))
+        self.copies = nn.ModuleList(layers).requires_grad_(trained)
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([copy(images) for copy in self.copies], 1).contiguous(memory_format=torch.channels_last)
@@ -55,16 +55,13 @@ class QuanvBank(nn.Module):
 _KINDS: list[type[nn.Module]] = [
     *(nn.AvgPool2d, nn.BatchNorm1d, nn.BatchNorm2d, nn.Conv2d, nn.Dropout, nn.Flatten, nn.LeakyReLU, nn.Linear),
     *(nn.MaxPool2d, nn.ReLU, nn.Sigmoid, nn.Tanh),
-    *(Affine, Backbone, BayesianLinear, ChannelsLast, HeLinear, QuanvBank, readouts.OneLogit, readouts.PhotonReadout),
+    *(Affine, Backbone, BayesianLinear, ChannelsLast, HeLinear, readouts.OneLogit, readouts.PhotonReadout),
+    *(QuantumLayer, Quanv2d, QuanvBank),
     *(fitted.Components, fitted.MinMax, fitted.Standardise),
     *(vision.AttentionPool, vision.Augment, vision.MeanPool, vision.SqueezeExcite, vision.Tokens, vision.WithMirror),
 ]
 
-LAYERS: dict[str, Callable[..., nn.Module]] = {
-    **{kind.__name__: kind for kind in _KINDS},
-    "QuantumLayer": lambda circuit, **rest: QuantumLayer(circuit_from_dict(circuit), **rest),
-    "Quanv2d": lambda circuit, **rest: Quanv2d(circuit_from_dict(circuit), **rest),
-}
+LAYERS: dict[str, Callable[..., nn.Module]] = {kind.__name__: kind for kind in _KINDS}
 
 
 def build(blueprint: Blueprint) -> nn.Sequential:
@@ -86,6 +83,8 @@ def _build_layer(described: dict[str, Any]) -> nn.Module:
     name = arguments.pop("layer")
     if name not in LAYERS:
         raise QuanvexError(f"This model has a layer {name!r}, which needs a newer Quanvex.")
+    if "circuit" in arguments:
+        arguments |= {"circuit": circuit_from_dict(arguments["circuit"]), "noise": Noise(**arguments.get("noise", {}))}
     return LAYERS[name](**arguments)
 
 

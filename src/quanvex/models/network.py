@@ -1,12 +1,15 @@
 """A trained model as one module."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from quanvex.models.layers import build
 from quanvex.models.plan import Plan
+from quanvex.nn.base import CircuitLayer
 from quanvex.training.calibration import Calibration
 
 
@@ -32,7 +35,10 @@ class FoldNetwork(nn.Module):
         self.classifier = Classifier(plan, classes)
 
     def forward(self, *features: Tensor) -> Tensor:
-        return self.classifier(joined([tuned(part) for tuned, part in zip(self.tuned, features, strict=True)]))
+        return self.classifier(self.front(*features))
+
+    def front(self, *features: Tensor) -> Tensor:
+        return joined([tuned(part) for tuned, part in zip(self.tuned, features, strict=True)])
 
 
 class Network(nn.Module):
@@ -46,3 +52,12 @@ class Network(nn.Module):
     def forward(self, *images: Tensor) -> Tensor:
         features = [frozen(batch) for frozen, batch in zip(self.frozen, images, strict=True)]
         return torch.stack([fold(*features) for fold in self.folds]).mean(0)
+
+    def with_circuits(self, change: Callable[[CircuitLayer], nn.Module]) -> Self:
+        """A network with each circuit layer changed, which shares every part without one."""
+        shared: dict[int, Any] = {id(module): module for module in self.modules() if not circuit_layers(module)}
+        return copy.deepcopy(self, shared | {id(layer): change(layer) for layer in circuit_layers(self)})
+
+
+def circuit_layers(module: nn.Module) -> list[CircuitLayer]:
+    return [layer for layer in module.modules() if isinstance(layer, CircuitLayer)]

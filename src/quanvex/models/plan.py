@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from quanvex.circuits import Noise, circuit_from_dict
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.training.settings import Training
 from quanvex.training.thresholds import Decision
@@ -47,8 +48,37 @@ class Plan(_Value):
 
     @property
     def circuits(self) -> list[dict[str, Any]]:
+        return [described["circuit"] for described in self._circuit_layers]
+
+    @property
+    def noise(self) -> Noise:
+        """That which its circuits were trained under."""
+        return Noise(**next((described.get("noise", {}) for described in self._circuit_layers), {}))
+
+    @property
+    def _circuit_layers(self) -> Blueprint:
         layers = [*(described for branch in self.branches for described in branch.frozen), *self.head]
-        return [described["circuit"] for described in layers if "circuit" in described]
+        return [described for described in layers if "circuit" in described]
+
+    def under(self, noise: Noise) -> "Plan":
+        """With this noise on every circuit."""
+        if not (self.circuits and noise.given()):
+            return self
+        for circuit in self.circuits:
+            noise.require_suits(circuit_from_dict(circuit))
+
+        def noisy(layers: Blueprint) -> Blueprint:
+            return [own | {"noise": noise.given()} if "circuit" in own else own for own in layers]
+
+        branches, head = (
+            [own.model_copy(update={"frozen": noisy(own.frozen)}) for own in self.branches],
+            noisy(self.head),
+        )
+        if noise.shots and any("circuit" in own for own in branches[0].frozen):
+            # Cached features would hold one draw for ever, which a network could learn by heart.
+            (branch,) = branches
+            branches, head = [branch.model_copy(update={"frozen": []})], branch.frozen + head
+        return self.model_copy(update={"branches": branches, "head": head})
 
 
 def layer(name: str, /, **arguments: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from quanvex.circuits import READY, BaseCircuit, load_circuit
+from quanvex.circuits import READY, BaseCircuit, Noise, load_circuit
 from quanvex.data.splits import PaperSplit
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
@@ -54,7 +54,7 @@ Choose = Callable[[str, Sequence[Any]], Any]  # picks one of the values for a na
 
 
 def setting_name(key: str) -> str:
-    return key.strip().lower().replace("-", "_").replace("optimizer", "optimiser")
+    return key.strip().lower().replace("-", "_").replace("optimizer", "optimiser").replace("polariz", "polaris")
 
 
 def training_space(choose: Choose, rates: Sequence[float]) -> dict[str, Any]:
@@ -66,6 +66,21 @@ class Settings(BaseModel):
 
     SHAPE_THE_CIRCUIT: ClassVar[tuple[str, ...]] = ()  # settings that mean nothing beside a circuit of the user's
 
+    shots: int | None = Field(default=None, description="Train with so many shots for each reading; none is exact")
+    depolarising: float = Field(default=0.0, description="Train with this error probability on each qubit of each gate")
+    readout_error: float = Field(default=0.0, description="Train with this probability of misreading a qubit")
+    photon_loss: float = Field(default=0.0, description="Train with this share of photons lost at the detectors")
+    dark_counts: float = Field(default=0.0, description="Train with so many false photons at each detector, on average")
+
+    @property
+    def noise(self) -> Noise:
+        return Noise(**{name: getattr(self, name) for name in Settings.model_fields})
+
+    @model_validator(mode="after")
+    def _refuse_impossible_noise(self) -> Self:
+        _ = self.noise
+        return self
+
     @model_validator(mode="after")
     def _refuse_idle_settings(self) -> Self:
         fields = type(self).model_fields
@@ -75,8 +90,9 @@ class Settings(BaseModel):
         return self
 
     def shown(self) -> dict[str, str]:
-        """Each value as a user would type it."""
-        return {name: _file_tag(value) if name == "weights" and value else _shown(value) for name, value in self}
+        """Each value as a user would type it, with the recipe's own settings first."""
+        values = sorted(self, key=lambda item: item[0] in Settings.model_fields)
+        return {name: _file_tag(value) if name == "weights" and value else _shown(value) for name, value in values}
 
     @property
     def variant(self) -> str:
@@ -113,13 +129,16 @@ class Recipe:
     summary: str
     settings: type[Settings]
     # The quantum model under "", and each control under its name.
-    plans: Callable[[Any, Problem], dict[str, Plan]]
+    noiseless_plans: Callable[[Any, Problem], dict[str, Plan]]
     # The settings of one trial of a search, for the quantum model ("") or a control.
     space: Callable[[Choose, str], dict[str, Any]]
     paper: PaperSplit | None = None
     # What lies between the images and the circuit, and after it, as sentences for the methods paragraph.
     methods: str = ""
     fuses: bool = False  # takes a case's modalities together
+
+    def plans(self, settings: Settings, problem: Problem) -> dict[str, Plan]:
+        return {name: plan.under(settings.noise) for name, plan in self.noiseless_plans(settings, problem).items()}
 
     def grid(self, values: Mapping[str, Any]) -> list[Settings]:
         """Check the settings. Those given as lists make a grid."""

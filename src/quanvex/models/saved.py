@@ -1,6 +1,7 @@
 """The `model/` folder: `model.json`, and safetensors files that several models may share."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,13 @@ class SavedModel(BaseModel):
     weights: dict[str, str]  # from a submodule's path in `Network` to its file's stem
 
     def network(self, folder: Path) -> Network:
+        """With any noise that it was trained under, but the mean of endless shots, so an image has one answer."""
         with torch.random.fork_rng(devices=[]):
             network = Network(self.plan, len(self.classes), self.folds)
         for submodule, stem in self.weights.items():
             load_weights(network.get_submodule(submodule), weights_path(folder, stem))
+        if self.plan.noise.shots:
+            network = network.with_circuits(lambda layer: layer.under(replace(layer.noise, shots=None)))
         return network.eval()
 
 

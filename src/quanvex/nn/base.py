@@ -1,12 +1,15 @@
-"""What the circuit layers share: the weights, and the handling of precision and device."""
+"""What the circuit layers share: the weights, the noise, and the handling of precision and device."""
 
 import copy
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from quanvex.circuits import BaseCircuit
+from quanvex.circuits import BaseCircuit, Noise
 from quanvex.engines.choice import random_weights, require_readable
+from quanvex.engines.detection import Detector, detected
+from quanvex.engines.polynomial import Polynomial
 from quanvex.errors import QuanvexError
 
 _EXACT = (torch.float32, torch.float64)
@@ -31,6 +34,46 @@ class CircuitLayer(torch.nn.Module):
         else:
             self.register_buffer("weight", weight, persistent=False)
         self.reset_parameters()
+
+    @property
+    def noise(self) -> Noise:
+        return self._noise
+
+    @property
+    def engine(self) -> str:
+        """The method that the layer chose: "polynomial", "state vector", "density matrix", "Gaussian" or "Fock"."""
+        return self._engine.name
+
+    def settled(self) -> Self:
+        """For export: this layer, with whatever depends on its weights alone worked out in advance."""
+        engine = self._engine.settled(self.weight) if isinstance(self._engine, Polynomial) else self._engine
+        return self.running(engine, self._detector)
+
+    def under(self, noise: Noise | None) -> Self:
+        """This layer with other noise, or with none. The two share their weights."""
+        other = copy.copy(self)
+        other._set_noise(noise)
+        return other
+
+    def running(self, engine: Any, detector: Detector | None) -> Self:
+        """This layer with its values from elsewhere, such as a device."""
+        other = copy.copy(self)
+        other._engine, other._detector = engine, detector
+        return other
+
+    def _set_noise(self, noise: Noise | None) -> None:
+        if not isinstance(noise, Noise | None):
+            raise QuanvexError(f"noise is a qx.Noise, such as qx.Noise(shots=1000), but got {noise!r}.")
+        self._noise = noise or Noise()
+        self._noise.require_suits(self.circuit)
+        circuit, self._detector = detected(self.circuit, self._noise)
+        self._engine = self._choose_engine(circuit)
+
+    def _choose_engine(self, circuit: BaseCircuit) -> Any:
+        raise NotImplementedError
+
+    def _detect(self, values: Tensor) -> Tensor:
+        return self._detector(values) if self._detector else values
 
     def reset_parameters(self) -> None:
         with torch.no_grad():

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quanvex.circuits import BaseCircuit, Circuit
-from quanvex.engines.choice import row_engine
+from quanvex.circuits import BaseCircuit, Noise
+from quanvex.engines.choice import RowEngine, patch_engine
 from quanvex.engines.polynomial import Polynomial
-from quanvex.engines.program import compile_circuit
 from quanvex.engines.window import Window
 from quanvex.errors import QuanvexError, unknown
 from quanvex.nn.base import CircuitLayer
@@ -37,6 +36,7 @@ class Quanv2d(CircuitLayer):
         dilation: Pair = 1,
         *,
         padding_mode: str = "zeros",
+        noise: Noise | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -57,13 +57,10 @@ class Quanv2d(CircuitLayer):
                 f"A {self.kernel_size[0]}x{self.kernel_size[1]} patch needs a circuit with {pixels} inputs, or a "
                 f"multiple of that for several channels, but this one has {circuit.n_inputs}."
             )
-        polynomial = Polynomial.if_cheaper(compile_circuit(circuit)) if isinstance(circuit, Circuit) else None
-        self._engine = polynomial or row_engine(circuit)
+        self._set_noise(noise)
 
-    @property
-    def engine(self) -> str:
-        """The method that the layer chose: "polynomial", or one of `QuantumLayer`'s."""
-        return self._engine.name
+    def _choose_engine(self, circuit: BaseCircuit) -> Polynomial | RowEngine:
+        return patch_engine(circuit, self.noise.depolarising)
 
     def _run(self, x: Tensor, w: Tensor) -> Tensor:
         if x.ndim == 3:
@@ -85,8 +82,8 @@ class Quanv2d(CircuitLayer):
 
     def _apply_to(self, planes: Tensor, w: Tensor) -> Tensor:
         if isinstance(self._engine, Polynomial):
-            return self._engine(planes, w, self._window)
-        return self._window.maps(self._engine(self._window.patches(planes), w), planes)
+            return self._detect(self._engine(planes, w, self._window))
+        return self._window.maps(self._detect(self._engine(self._window.patches(planes), w)), planes)
 
     def extra_repr(self) -> str:
         return (

@@ -1,5 +1,6 @@
 """`cases.html`, for the researcher alone: images with their names and predictions."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,9 @@ def _quantum_maps(network: Network, fold: int, images: list[torch.Tensor]) -> np
     """The first channels of the first quanvolution in the model that held this sample out."""
     maps: list[torch.Tensor] = []
     layers = [layer for layer in network.modules() if isinstance(layer, Quanv2d)]
-    hooks = [layer.register_forward_hook(lambda _, __, output: maps.append(output)) for layer in layers]
-    if hooks:
-        network.folds[fold](*(frozen(batch) for frozen, batch in zip(network.frozen, images, strict=True)))
-    for hook in hooks:
-        hook.remove()
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: maps.append(output)))
+        if layers:
+            network.folds[fold](*(frozen(batch) for frozen, batch in zip(network.frozen, images, strict=True)))
     return maps[0][0, :_CHANNELS].numpy() if maps else np.empty(0)

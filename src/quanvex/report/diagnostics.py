@@ -79,8 +79,8 @@ def seed_boxes(models: Sequence[Summary]) -> Figure:
     return figure
 
 
-def effect_sizes(tests: Sequence[Summary]) -> Figure:
-    figure, axes = canvas(xlabel="Epoch", ylabel="Cohen's d against each control")
+def effect_sizes(tests: Sequence[Summary], title: str = "Cohen's d against each control") -> Figure:
+    figure, axes = canvas(xlabel="Epoch", ylabel=title)
     axes.axhline(0, color="0.8", linewidth=1)
     for place, row in enumerate(tests, start=1):
         sizes = np.array([epoch["cohens_d"] for epoch in row["per_epoch"]], float)

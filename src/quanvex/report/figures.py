@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,8 +57,8 @@ def canvas(height: float = 3.0, **labels: Any) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot(**labels)
 
 
-def legend_above(figure: Figure) -> None:
-    figure.legend(loc="outside upper center", ncols=3, columnspacing=1.2)
+def legend_above(figure: Figure, columns: int = 3) -> None:
+    figure.legend(loc="outside upper center", ncols=columns, columnspacing=1.2)
 
 
 def line(place: int) -> dict[str, Any]:
@@ -92,18 +92,21 @@ def against_controls(models: Sequence[Summary]) -> Figure:
 
 
 def learning_curves(outcomes: Sequence[Outcome], measure: str, title: str) -> Figure:
-    """The mean over seeds, in a band from the lowest seed to the highest."""
+    curves = {label_of(outcome.model): outcome.curves(measure) for outcome in outcomes}
+    return bands(curves, title, percent="accuracy" in measure)
+
+
+def bands(curves: Mapping[str, np.ndarray], title: str, *, percent: bool) -> Figure:
+    """Each (seeds, epochs) curve as its mean over seeds, in a band from the lowest seed to the highest."""
     figure, axes = canvas(xlabel="Epoch", ylabel=title)
-    for place, outcome in enumerate(outcomes):
-        values = outcome.curves(measure)
+    for place, (label, values) in enumerate(curves.items()):
         epochs = np.arange(1, values.shape[1] + 1)
-        marker = "o" if len(epochs) == 1 else ""
-        axes.plot(epochs, values.mean(0), label=label_of(outcome.model), marker=marker, **line(place))
+        axes.plot(epochs, values.mean(0), label=label, marker="o" if len(epochs) == 1 else "", **line(place))
         axes.fill_between(epochs, values.min(0), values.max(0), color=line(place)["color"], alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if "accuracy" in measure:
+    if percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    legend_above(figure)
+    legend_above(figure, 3 if max(map(len, curves)) < 16 else 2)
     return figure
 
 

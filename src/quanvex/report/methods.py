@@ -48,7 +48,7 @@ def methods(experiment: Experiment, summary: Summary) -> str:
         *map(_front, plan.branches),
         RECIPES[experiment.model].methods,
         f"The {experiment.model} model's circuit had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, "
-        f"{circuit.n_inputs} inputs and {circuit.n_weights} weights, and was simulated without noise"
+        f"{circuit.n_inputs} inputs and {circuit.n_weights} weights, and was simulated with {plan.noise}"
         f"{f' at a Fock cutoff of {cutoff}' if cutoff else ''}.",
         f"It was trained {_training(plan.training)}, once for each of the seeds {seeds}.",
         f"Probabilities were calibrated on validation data{cut}.",

@@ -10,7 +10,7 @@ from quanvex.report import figures, tables
 from quanvex.report.html import render
 from quanvex.report.page import answer, answers_table
 from quanvex.report.tables import Summary
-from quanvex.report.verdict import rows_of
+from quanvex.report.verdict import rows_of, simulated
 from quanvex.stats.comparison import compare
 from quanvex.study.results import Results
 
@@ -37,7 +37,13 @@ def side_by_side(runs: dict[str, tuple[Results, Summary]]) -> tuple[str, dict[st
     made = {"runs": answers_table(answers)} | ({"paired": pd.DataFrame(pairs)} if pairs else {})
     drawn = {"runs": figures.against_controls(models)}
     notes = {name: [f"{summary['splits']['method']}.", *summary["notes"]] for name, (_, summary) in runs.items()}
+    experiments = [own for results, _ in runs.values() for own in results.manifest.experiments]
     page = render(
-        "comparison.html", tables=made, figure=figures.inline(drawn["runs"]), mixed=len(alike) > 1, notes=notes
+        "comparison.html",
+        tables=made,
+        figure=figures.inline(drawn["runs"]),
+        mixed=len(alike) > 1,
+        notes=notes,
+        simulated=simulated(experiments),
     )
     return page, made, drawn

@@ -32,6 +32,11 @@ def rows_of(experiment: Experiment, rows: list[Summary]) -> list[Summary]:
     return [row for row in rows if (row["model"].partition(":")[0], row["variant"]) == name]
 
 
+def hardest(comparisons: list[Summary]) -> Summary:
+    """The one that is least in the model's favour."""
+    return min(comparisons, key=lambda row: (row["verdict"] != WORSE, row["verdict"] == BETTER, row["difference"]))
+
+
 def verdict(experiment: Experiment, summary: Summary) -> tuple[str, str]:
     """Did the quantum part help? A short answer, and the reason. It is yes only if every classical control lost."""
     rows = [
@@ -39,7 +44,7 @@ def verdict(experiment: Experiment, summary: Summary) -> tuple[str, str]:
         for row in rows_of(experiment, summary["comparisons"])
         if not experiment.members[f"{experiment.model}:{row['control']}"].plan.circuits
     ]
-    closest = min(rows, key=lambda row: (row["verdict"] != WORSE, row["verdict"] == BETTER, row["difference"]))
+    closest = hardest(rows)
     gap = (
         f"Against the {closest['control']} control, its balanced accuracy differs by {points(closest['difference'])} "
         f"points (95% interval {points(closest['low'])} to {points(closest['high'])})."
@@ -70,4 +75,9 @@ def cautions(experiments: list[Experiment], summary: Summary) -> list[str]:
         )
     if len(experiments) > 1:
         found.append("Several models or settings were scored on these test images: the best of them is flattered.")
-    return [*found, "All circuits were simulated, without noise. This is research software, not a medical device."]
+    return [*found, f"{simulated(experiments)} This is research software, not a medical device."]
+
+
+def simulated(experiments: list[Experiment]) -> str:
+    noisy = any(own.members[own.model].plan.noise.given() for own in experiments)
+    return f"All circuits were simulated, {'with the noise that their settings name' if noisy else 'without noise'}."

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,9 @@ class Estimate:
     seconds: float = 0
     cache_bytes: int = 0
     run_bytes: int = 0
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
 
     def __str__(self) -> str:
         seconds = self.seconds

@@ -50,7 +50,8 @@ def joining(manifest: Manifest, new: Experiment) -> Experiment:
     plans = {name: member.plan.model_dump(mode="json") for name, member in new.members.items()}
     same_model = [old for old in manifest.experiments if old.model == new.model]
     for old in same_model:
-        if old.shown == new.shown and plans == {n: m.plan.model_dump(mode="json") for n, m in old.members.items()}:
+        own = {name: member.plan.model_dump(mode="json") for name, member in old.members.items()}
+        if old.shown.items() <= new.shown.items() and own == plans:  # a recipe may have gained settings since
             return old
     if any(old.variant == new.variant for old in same_model):  # the recipe, or a file that it reads, has changed
         return new.model_copy(update={"variant": f"{new.variant}~{digest(plans)[:4]}"})

@@ -20,11 +20,10 @@ from quanvex.files import digest, file_digest
 from quanvex.models.bayesian import BayesianLinear
 from quanvex.models.fitted import fit_in_turn
 from quanvex.models.layers import build, pretrained
-from quanvex.models.network import Classifier, joined
+from quanvex.models.network import Classifier, circuit_layers, joined
 from quanvex.models.plan import Branch, Plan, Tuning
 from quanvex.models.saved import arrays_of, load_weights, save_weights, weights_path
 from quanvex.nn import QuantumLayer
-from quanvex.nn.base import CircuitLayer
 from quanvex.study.workspace import Workspace, as_tensor
 from quanvex.training.devices import fast_bfloat16
 from quanvex.training.loop import Inputs, fit, infer
@@ -166,9 +165,10 @@ class HeadTask:
                 facts = asdict(fit(head, inputs, labels, fold.train, fold.val, plan.training, device))
         # In float32, however the head was trained: these numbers are reported.
         exact = plan.training.model_copy(update={"mixed_precision": False})
-        val = infer(head, inputs, fold.val, device, exact)
-        with _watching(head) as extras:
-            test = infer(head, inputs, fold.test, device, exact)
+        with seeded(device, "shots", self.seed, self.fold):
+            val = infer(head, inputs, fold.val, device, exact)
+            with _watching(head) as extras:
+                test = infer(head, inputs, fold.test, device, exact)
         calibration = classifier.calibration
         calibration.fit(val, labels[fold.val], shifted=plan.decision is not None)
         threshold = plan.decision.threshold(calibration(val).numpy(), labels[fold.val]) if plan.decision else None
@@ -199,10 +199,11 @@ class HeadTask:
 
 
 def _costs(trained: nn.Module, start: float) -> dict[str, float]:
-    circuits = [layer for layer in trained.modules() if isinstance(layer, CircuitLayer)]
     return {
         "weights": sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad),
-        "circuit_weights": sum(parameter.numel() for layer in circuits for parameter in layer.parameters()),
+        "circuit_weights": sum(
+            parameter.numel() for layer in circuit_layers(trained) for parameter in layer.parameters()
+        ),
         "seconds": time.perf_counter() - start,
     }
 

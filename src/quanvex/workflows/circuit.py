@@ -1,25 +1,52 @@
-"""Find the circuit that a name, a file, a recipe or a run stands for."""
+"""Find the circuit that a name, a file, a recipe or a run stands for, and write it as OpenQASM."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from quanvex.circuits import READY, BaseCircuit, circuit_from_dict, load_circuit
+from quanvex.circuits.qasm import OPENING, to_qasm
 from quanvex.errors import QuanvexError
+from quanvex.files import private_folder, require_replaceable, write
+from quanvex.models.network import circuit_layers
 from quanvex.models.recipe import Problem
 from quanvex.models.recipes import RECIPES
 from quanvex.models.saved import choose_model, open_models
 
 
-def find_circuit(source: str, *, model: str | None = None, variant: str | None = None) -> BaseCircuit:
+@dataclass(frozen=True)
+class Found:
+    circuit: BaseCircuit
+    weights: list[float] | None = None  # as trained, if it comes from a run
+    among: int = 1  # how many different circuits the source holds
+
+    def write_qasm(self, path: Path) -> None:
+        text = to_qasm(self.circuit, self.weights)
+        require_replaceable(path, OPENING)
+        private_folder(path.parent)
+        write(path, text)
+
+
+def find_circuit(source: str, *, model: str | None = None, variant: str | None = None, number: int = 1) -> Found:
+    """A run holds its circuits once for each fold's weights. `number` counts them from 1, fold after fold."""
+    found = _circuits(source, model, variant)
+    if not 1 <= number <= len(found):
+        raise QuanvexError(f"--number takes 1 to {len(found)} for {source}, but got {number}.")
+    return Found(*found[number - 1], len(found))
+
+
+def _circuits(source: str, model: str | None, variant: str | None) -> list[tuple[BaseCircuit, list[float] | None]]:
     path = Path(source).expanduser()
     if source in READY or path.is_file():
-        return load_circuit(source)
+        return [(load_circuit(source), None)]
     if path.is_dir():
-        saved = choose_model(open_models(path)[1], model, variant)
+        folder, models = open_models(path)
+        saved = choose_model(models, model, variant)
         if not saved.plan.circuits:
             raise QuanvexError(f"{saved.model} is classical: it has no circuit.")
-        return circuit_from_dict(saved.plan.circuits[0])
+        trained = [(layer.circuit, layer.weight.tolist()) for layer in circuit_layers(saved.network(folder))]
+        return [own for at, own in enumerate(trained) if own not in trained[:at]]
     if source not in RECIPES:
         raise QuanvexError(f"{source} is not a file, a run, or one of {', '.join([*READY, *RECIPES])}.")
     recipe = RECIPES[source]
     plans = recipe.plans(recipe.settings(), Problem(["negative", "positive"], 1000, [], paper=False))
-    return circuit_from_dict(plans[""].circuits[0])
+    return [(circuit_from_dict(plans[""].circuits[0]), None)]

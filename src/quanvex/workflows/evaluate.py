@@ -1,33 +1,35 @@
-"""A saved model on an external labelled set."""
+"""A saved model on a labelled set: as it is, under noise, or with its circuits on a backend."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
+import torch
 
-from quanvex.data.cases import as_cases
-from quanvex.data.dataset import Dataset, load_dataset
-from quanvex.data.signatures import recognised
-from quanvex.data.survey import OK
-from quanvex.errors import QuanvexError, listing
+from quanvex.data.dataset import load_dataset
+from quanvex.errors import QuanvexError
 from quanvex.files import private_folder, require_replaceable, write, write_csv, write_json
-from quanvex.models.saved import FORMAT, load_signatures
+from quanvex.models.saved import FORMAT
 from quanvex.progress import Reporter
 from quanvex.report import tables
-from quanvex.report.evaluation import evaluation_page
+from quanvex.report.evaluation import backend_table, evaluation_page, sweep_table
 from quanvex.report.html import OPENING
 from quanvex.stats.metrics import confusion
 from quanvex.stats.resampling import Predictions, estimates
-from quanvex.workflows.predict import Model, load
+from quanvex.study.tasks import seeded
+from quanvex.workflows.measuring import Measuring, open_ledger
+from quanvex.workflows.predict import load
+from quanvex.workflows.scoring import Scoring
+from quanvex.workflows.sweeps import Sweep, swept
 
-COPY = "a copy of a training image"
-NEAR_COPY = "shares a patient or group with a copy of a training image"
-OTHER_CLASS = "its class is not one of the model's"
-
-_OPENINGS = {"html": OPENING, "csv": "image,patient,label,status,", "json": '{\n "evaluation"'}
+_OPENINGS = {
+    "evaluation.html": OPENING,
+    "evaluation.csv": "image,patient,label,status,",
+    "evaluation.json": '{\n "evaluation"',
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,83 +42,100 @@ class Evaluation:
     def table(self) -> pd.DataFrame:
         return tables.scores([self.results])
 
+    @property
+    def sweep(self) -> pd.DataFrame:
+        """Empty without a sweep."""
+        return sweep_table(self.results)
 
-def evaluate(
+    @property
+    def backend(self) -> pd.DataFrame:
+        """Empty without a backend."""
+        return backend_table(self.results)
+
+
+@overload
+def evaluate(*paths: str | os.PathLike[str], dry_run: Literal[False] = False, **options: Any) -> Evaluation: ...
+@overload
+def evaluate(*paths: str | os.PathLike[str], dry_run: bool, **options: Any) -> Evaluation | str: ...
+def evaluate(  # type: ignore[misc]
     run: str | os.PathLike[str],
     data: str | os.PathLike[str],
     *,
     out: str | os.PathLike[str],
     model: str | None = None,
     variant: str | None = None,
+    sweep: Sweep = False,
+    backend: Any = None,
+    shots: int | None = None,
     patient_pattern: str | None = None,
     skip_unreadable: bool = False,
     device: str = "cpu",
+    dry_run: bool = False,
     quiet: bool = False,
-) -> Evaluation:
+) -> Evaluation | str:
     """Score a run's model on all of DATA, except copies of its training images and whatever is grouped with those.
 
-    Writes `evaluation.html`, `evaluation.json` and `evaluation.csv` into the folder `out`.
+    If that leaves nothing and DATA is the run's own, each image is scored by the fold that held it out. `sweep` is True
+    for every kind of noise that suits the circuit, or gives each kind's values. `backend` is a name such as
+    "qiskit:fake_manila", a PennyLane device or a Qiskit Estimator, and takes `shots` for each circuit. Writes
+    `evaluation.html`, `.json` and `.csv` into the folder `out`. A dry run only returns what would be done.
     """
     reporter, folder = Reporter(quiet=quiet), Path(out).expanduser()
-    paths = {kind: folder / f"evaluation.{kind}" for kind in _OPENINGS}
-    for kind, opening in _OPENINGS.items():
-        require_replaceable(paths[kind], opening)
+    if backend is None and shots is not None:
+        raise QuanvexError("--shots is for a --backend. To simulate shots, use --sweep shots=100,1000.")
+    for name, opening in (_OPENINGS | ({} if backend is None else {"measurements.json": '{\n "backend"'})).items():
+        require_replaceable(folder / name, opening)
     trained = load(run, model=model, variant=variant, device=device)
+    noisy = swept(trained, sweep)
+    ledger = None if backend is None else open_ledger(trained, backend, shots, folder)
     dataset = load_dataset(data, patient_pattern=patient_pattern, window=trained.saved.window, reporter=reporter)
-    dataset = _samples(dataset.readable(skip=skip_unreadable), trained, skip_unreadable)
-    for hint in dataset.hints:
+    scoring = Scoring(trained, dataset.readable(skip=skip_unreadable), skip_unreadable)
+    for hint in scoring.dataset.hints:
         reporter.say(f"Note: {hint}")
+    measuring = ledger and Measuring(scoring, ledger)
+    work = f"{scoring.scored.sum():,} samples to score. {measuring or ''}".strip()
+    if dry_run:
+        return work
+    reporter.say(work)
 
-    known = {name.casefold(): at for at, name in enumerate(trained.classes)}
-    labels = np.array([known.get(label.casefold(), -1) for label in dataset.images["label"]])
-    if labels.max() < 0:
-        raise QuanvexError(
-            f"The model's classes are {listing(trained.classes)}, but the data has {listing(dataset.classes)}."
-        )
-    copies = dataset.images["seen"].to_numpy(bool)
-    reasons = [copies, dataset.images["near"].to_numpy(bool), labels < 0]
-    statuses = np.select(reasons, [COPY, NEAR_COPY, OTHER_CLASS], OK)
-    left_out = pd.Series(statuses[statuses != OK]).value_counts().to_dict()
-    if OK not in statuses:
-        raise QuanvexError(f"Nothing is left to score. {' '.join(tables.left_out(left_out))}")
-
-    views = [dataset.view(modality) for modality in trained.modalities]
-    table = trained.answer(views, dataset.images["image"].tolist(), statuses.tolist(), reporter)
-    table = pd.concat([dataset.images[["image", "patient", "label"]], table.drop(columns="image")], axis=1)
-    scored = (table["status"] == OK).to_numpy()
-    predicted = pd.Index(trained.classes).get_indexer(table["predicted"][scored])
-    probabilities = table.iloc[:, -len(trained.classes) :].to_numpy()[scored]
-    groups = pd.factorize(dataset.groups[scored])[0]
+    private_folder(folder)
+    with seeded(torch.device(device), "evaluate"):
+        networks = [trained.network, *noisy.values(), *(measuring.networks() if measuring else [])]
+        plain, *others = scoring.run(networks, reporter)
+    measured = others[len(noisy) :]
     results = {
         "evaluation": FORMAT,
         "model": trained.saved.model,
         "variant": trained.saved.variant,
         "classes": trained.classes,
-        "fingerprint": dataset.fingerprint,
-        "scored": int(scored.sum()),
-        "left_out": left_out,
-        "notes": [*tables.left_out(left_out), *dataset.notes],
-        "metrics": estimates(Predictions(labels[scored], groups, probabilities[None], predicted[None])),
-        "confusion": confusion(labels[scored], predicted, len(trained.classes)).tolist(),
+        "fingerprint": scoring.dataset.fingerprint,
+        "held_out": scoring.held_out,
+        "noise": {name: level for name, level in trained.saved.plan.noise.given().items() if name != "shots"},
+        "scored": len(plain.labels),
+        "left_out": scoring.left_out,
+        "notes": [*tables.left_out(scoring.left_out), *scoring.notes],
+        "metrics": estimates(plain),
+        "confusion": confusion(plain.labels, plain.predicted, len(trained.classes)).tolist(),
+        "sweep": [
+            {"noise": kind, "level": level, "metrics": estimates(own)}
+            for (kind, level), own in zip(noisy, others, strict=False)
+        ],
+        "backend": measuring.summary(measured) if measuring else None,
     }
-    private_folder(folder)
-    write_csv(paths["csv"], table)
-    write_json(paths["json"], results)
-    write(paths["html"], evaluation_page(results))
-    return Evaluation(paths["html"], results, table)
+    table = _table(scoring, plain, measured[1] if measured else None)
+    write_csv(folder / "evaluation.csv", table)
+    write_json(folder / "evaluation.json", results)
+    write(folder / "evaluation.html", evaluation_page(results))
+    if measuring:
+        measuring.keep(folder / "measurements.json")
+    return Evaluation(folder / "evaluation.html", results, table)
 
 
-def _samples(dataset: Dataset, trained: Model, skip: bool) -> Dataset:
-    """What the model takes, with the columns `seen` for copies of training images and `near` for their groups."""
-    seen = recognised(dataset.thumbnails, load_signatures(trained.folder))
-    dataset.images["seen"], dataset.images["near"] = seen, np.isin(dataset.groups, dataset.groups[seen])
-    spellings = {modality.casefold(): modality for modality in trained.modalities if modality}
-    given = dataset.images["modality"].str.casefold()
-    if not spellings or (len(spellings) == 1 and not any(given)):
-        return dataset
-    if absent := [modality for key, modality in spellings.items() if key not in set(given)]:
-        raise QuanvexError(
-            f"The model takes {listing(trained.modalities)}, but no row has the modality {listing(absent)}."
-        )
-    dataset.images["modality"] = given.map(spellings)
-    return as_cases(dataset.only(given.isin(spellings).to_numpy()), skip=skip)
+def _table(scoring: Scoring, plain: Predictions, on_backend: Predictions | None) -> pd.DataFrame:
+    classes, scored = np.array(scoring.model.classes, object), np.flatnonzero(scoring.scored)
+    table = scoring.dataset.images[["image", "patient", "label"]].assign(status=scoring.statuses)
+    for prefix, own in [("", plain), *[("backend_", on_backend)] * bool(on_backend)]:
+        assert own is not None
+        table[f"{prefix}predicted"] = pd.Series(classes[own.predicted[0]], scored).reindex(table.index, fill_value="")
+        table = table.join(pd.DataFrame(own.probabilities[0], scored, [f"{prefix}p_{name}" for name in classes]))
+    return table

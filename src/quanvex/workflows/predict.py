@@ -1,7 +1,7 @@
 """A saved model on new images."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +71,7 @@ class Model:
             raise QuanvexError("There is no image to predict on.")
         images = list_images(entries, reporter)
         if len(self.modalities) == 1:
-            return self.answer([images], images["image"].tolist(), images["status"].tolist(), reporter, maps)
+            return self._answer([images], images["image"].tolist(), images["status"].tolist(), reporter, maps)
 
         if not all(images["modality"]):
             raise QuanvexError(
@@ -85,42 +85,48 @@ class Model:
             f"case {name} has no {absent} image" if (absent := lacking(case, self.modalities)) else OK
             for name, case in cases.items()
         ]
-        return self.answer([images.iloc[own] for own in rows], names, statuses, reporter, maps)
+        return self._answer([images.iloc[own] for own in rows], names, statuses, reporter, maps)
 
     @torch.no_grad()
-    def answer(
+    def _answer(
         self,
         views: list[pd.DataFrame],
         names: list[str],
         statuses: list[str],
         reporter: Reporter,
-        maps: MapWriter | None = None,
+        maps: MapWriter | None,
     ) -> pd.DataFrame:
         """The table of `predict`, given each sample's image for each branch."""
-        statuses, probabilities = list(statuses), np.full((len(names), len(self.classes)), np.nan, np.float32)
+        probabilities = np.full((len(names), len(self.classes)), np.nan, np.float32)
         waiting, chosen = np.flatnonzero(np.array(statuses) == OK), np.zeros(len(names), np.int64)
         parts = shards(len(waiting))
         for part in reporter.track(parts, "Predicting", len(parts)):
-            decoded = [
-                decode_in_parallel(frames_of(view.iloc[waiting[part]]), self.saved.window, branch.preprocessing)
-                for view, branch in zip(views, self.saved.plan.branches, strict=True)
-            ]
-            ready = []
-            for row, *arrays in zip(waiting[part], *decoded, strict=True):
-                if errors := [str(array) for array in arrays if isinstance(array, ImageError)]:
-                    statuses[row] = errors[0]
-                else:
-                    ready.append((row, *arrays))
-            for start in range(0, len(ready), _BATCH):
-                rows, *batches = zip(*ready[start : start + _BATCH], strict=True)
-                tensors = [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
-                probabilities[list(rows)] = self.network(*tensors).cpu().numpy()
-                chosen[list(rows)] = decide(probabilities[list(rows)], self.saved.plan.decision, self.saved.threshold)
+            for rows, tensors in self.batches(views, waiting[part], statuses):
+                probabilities[rows] = self.network(*tensors).cpu().numpy()
+                chosen[rows] = decide(probabilities[rows], self.saved.plan.decision, self.saved.threshold)
                 if maps:
-                    maps(list(rows), names, tensors, chosen[list(rows)])
+                    maps(rows, names, tensors, chosen[rows])
         predicted = [self.classes[k] if status == OK else "" for k, status in zip(chosen, statuses, strict=True)]
         scores = {f"p_{name}": probabilities[:, k] for k, name in enumerate(self.classes)}
         return pd.DataFrame({"image": names, "status": statuses, "predicted": predicted} | scores)
+
+    def batches(
+        self, views: list[pd.DataFrame], rows: np.ndarray, statuses: list[str]
+    ) -> Iterator[tuple[list[int], list[torch.Tensor]]]:
+        """A few rows at a time, with a batch for each branch. A row that fails gets the reason as its status."""
+        decoded = [
+            decode_in_parallel(frames_of(view.iloc[rows]), self.saved.window, branch.preprocessing)
+            for view, branch in zip(views, self.saved.plan.branches, strict=True)
+        ]
+        ready = []
+        for row, *arrays in zip(rows, *decoded, strict=True):
+            if errors := [str(array) for array in arrays if isinstance(array, ImageError)]:
+                statuses[row] = errors[0]
+            else:
+                ready.append((row, *arrays))
+        for start in range(0, len(ready), _BATCH):
+            own, *batches = zip(*ready[start : start + _BATCH], strict=True)
+            yield list(own), [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
 
     def _entries(self, source: Source) -> list[Entry]:
         if not isinstance(source, str | os.PathLike):

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from quanvex.errors import QuanvexError, listing
-from quanvex.files import private_folder, write
+from quanvex.errors import QuanvexError
+from quanvex.files import claim_folder, write
 from quanvex.report import figures, tables
 from quanvex.report.exports import export
 from quanvex.report.page import report_page
@@ -12,8 +12,6 @@ from quanvex.report.sheets import make_sheet
 from quanvex.report.side_by_side import side_by_side
 from quanvex.study.results import Results
 from quanvex.study.summary import summarise
-
-_MARK = ".quanvex-report"
 
 
 def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
@@ -27,7 +25,7 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
         raise QuanvexError("Give at least one run.")
     results = [Results(path) for path in paths]
     default = paths[0] / "report" if len(paths) == 1 else paths[0].with_name("comparison")
-    folder = _claim(default if out is None else Path(out).expanduser())
+    folder = claim_folder(default if out is None else Path(out).expanduser(), ".quanvex-report")
     with figures.style():
         if len(paths) == 1:
             return _one(results[0], folder)
@@ -51,10 +49,3 @@ def _one(results: Results, folder: Path) -> Path:
             f"{tables.titled(sheet.experiment.model, sheet.experiment.variant)}\n\n{sheet.methods}\n",
         )
     return page
-
-
-def _claim(folder: Path) -> Path:
-    if folder.is_dir() and not (folder / _MARK).exists() and (others := sorted(p.name for p in folder.iterdir())):
-        raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder with --out.")
-    write(private_folder(folder) / _MARK, "")
-    return folder

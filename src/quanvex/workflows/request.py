@@ -2,8 +2,9 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import webencodings
 from pydantic import TypeAdapter, ValidationError
 
 from quanvex.circuits import BaseCircuit
+from quanvex.data.dataset import Dataset, load_dataset
 from quanvex.data.decoding import Window
 from quanvex.data.seen import Seen
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
 from quanvex.models.recipe import Problem, Recipe, Settings, setting_name
 from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
+from quanvex.progress import Reporter
 from quanvex.study.folder import Experiment, Member
 
 _READING = TypeAdapter(tuple[str | None, Window])
@@ -32,9 +35,14 @@ class Request:
     patient_pattern: str | None
     window: Window
 
-    def experiment(self, settings: Settings, problem: Problem) -> Experiment:
+    def load(self, data: str | os.PathLike[str], skip: bool, reporter: Reporter) -> Dataset:
+        dataset = load_dataset(data, patient_pattern=self.patient_pattern, window=self.window, reporter=reporter)
+        return dataset.readable(skip=skip)
+
+    def experiment(self, settings: Settings, problem: Problem, only: Sequence[str] | None = None) -> Experiment:
+        """With all of the recipe's controls, or `only` these."""
         name, plans = self.recipe.name, self.recipe.plans(settings, problem)
-        members = {control: Member(plan=plan) for control, plan in plans.items()}
+        members = {control: Member(plan=plans[control]) for control in (plans if only is None else ["", *only])}
         for control, values in self.controls.items():
             # Only the settings that the control names differ, so it follows the model through a grid.
             (own,) = self.recipe.grid(dict(settings) | values)
@@ -87,6 +95,13 @@ def read_request(
         if len(recipe.grid(dict(grid[0]) | values)) > 1:
             raise QuanvexError(f"In {config}, a control's own setting takes one value.")
     return Request(recipe, filed | typed, grid, own_settings, seen, patient_pattern or reading[0], window or reading[1])
+
+
+def checked_seeds(seeds: Any) -> list[int]:
+    given = list(seeds) if isinstance(seeds, Iterable) else []
+    if not given or not all(isinstance(seed, Integral) and int(seed) >= 0 for seed in given):
+        raise QuanvexError(f"Seeds are a list of whole numbers from 0 up, such as [0, 1, 2], but got {seeds!r}.")
+    return list(dict.fromkeys(map(int, given)))
 
 
 def _read_config(path: Path) -> dict[str, Any]:

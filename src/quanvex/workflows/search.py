@@ -13,7 +13,6 @@ import tomli_w
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_cases
-from quanvex.data.dataset import load_dataset
 from quanvex.data.decoding import Window
 from quanvex.data.seen import Seen
 from quanvex.data.splits import search_portion
@@ -73,8 +72,7 @@ def search(
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
     folder.require_usable()
     require_unedited(folder.path / "settings.toml")
-    dataset = load_dataset(data, patient_pattern=request.patient_pattern, window=request.window, reporter=reporter)
-    dataset = dataset.readable(skip=skip_unreadable)
+    dataset = request.load(data, skip_unreadable, reporter)
     dataset = as_cases(dataset, skip=skip_unreadable) if request.recipe.fuses else dataset
     part, splits = search_portion(dataset, portion)
     problem = Problem(part.classes, len(part), list(part.modalities), paper=False)

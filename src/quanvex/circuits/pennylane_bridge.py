@@ -1,0 +1,89 @@
+"""Circuits from PennyLane, and to it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from quanvex.circuits import angles
+from quanvex.circuits.angles import Angle
+from quanvex.circuits.observables import written_sum
+from quanvex.circuits.qubit import Circuit
+from quanvex.errors import QuanvexError, extra
+
+_NAMES = {
+    **{"h": "Hadamard", "x": "PauliX", "y": "PauliY", "z": "PauliZ", "s": "S", "t": "T", "p": "PhaseShift"},
+    **{"rx": "RX", "ry": "RY", "rz": "RZ", "u": "U3", "crx": "CRX", "cry": "CRY", "crz": "CRZ"},
+    **{"cx": "CNOT", "cz": "CZ", "swap": "SWAP", "cswap": "CSWAP"},
+}
+_WITHOUT_EFFECT = ("Identity", "Barrier", "GlobalPhase", "Snapshot", "WireCut")
+
+
+def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | Sequence[int] = 0) -> Circuit:
+    """The circuit of a QNode or quantum function `function(x, w)`, or `function(x)` if there are no weights.
+
+    It is called once, with `inputs` symbols and an array of symbols of the shape `weights`, and must return `expval`s.
+    The layer's flat `weight` is that array row by row. Templates, and gates that Quanvex lacks, are decomposed.
+    """
+    qml = extra("pennylane", "pennylane")
+    extra("autoray", "pennylane").register_backend(Angle, "numpy")  # PennyLane asks each angle for its shape
+    shape = tuple(weights) if isinstance(weights, Sequence) else (weights,)
+    x, w = angles.inputs(inputs), angles.weights(math.prod(shape))
+    arguments = [np.array(x, object), *[np.array(w, object).reshape(shape)] * bool(w)]
+    try:
+        tape = qml.tape.make_qscript(function.func if isinstance(function, qml.QNode) else function)(*arguments)
+    except Exception as error:  # the function is the user's, and was written for numbers
+        raise QuanvexError(
+            f"The function cannot be traced: {type(error).__name__}: {error}. It gets symbols, which can be added and "
+            "multiplied, and must not branch on them."
+        ) from error
+    if all(isinstance(label, int | np.integer) and label >= 0 for label in tape.wires):
+        places = {label: int(label) for label in tape.wires}
+    else:
+        places = {
+            label: at
+            for at, label in enumerate(getattr(getattr(function, "device", None), "wires", None) or tape.wires)
+        }
+    made = Circuit(max(places.values(), default=0) + 1)
+    made.declare(x + w)
+    known = {getattr(qml, theirs): ours for ours, theirs in _NAMES.items()}
+
+    def append(operation: Any, inside: str) -> None:
+        if type(operation) in known:
+            values = [np.asarray(value, object) for value in operation.data]
+            if any(value.ndim for value in values):
+                raise QuanvexError(f"The gate {operation.name!r}{inside} got several angles at once, in place of one.")
+            made.add(
+                known[type(operation)], [value.item() for value in values], [places[own] for own in operation.wires]
+            )
+        elif operation.name not in _WITHOUT_EFFECT:
+            try:
+                parts = operation.decomposition()
+            except Exception as error:  # it has none, or needs numbers for it
+                message = f"The gate {operation.name!r}{inside} is not supported, and is not made of gates that are."
+                raise QuanvexError(message) from error
+            for part in parts:
+                append(part, inside or f", inside {operation.name!r},")
+
+    for operation in tape.operations:
+        append(operation, "")
+    return made.expect(*(_observable(measurement, places, qml) for measurement in tape.measurements))
+
+
+def _observable(measurement: Any, places: dict[Any, int], qml: Any) -> str:
+    terms = getattr(measurement.obs, "pauli_rep", None)
+    if not isinstance(measurement, qml.measurements.ExpectationMP) or terms is None:
+        raise QuanvexError(
+            f"The measurement {measurement} is not supported. Return the expval of sums of Pauli products."
+        )
+    return written_sum((c, [(places[wire], letter) for wire, letter in word.items()]) for word, c in terms.items())
+
+
+def to_pennylane(circuit: Circuit, x: Sequence[float], w: Sequence[float], wires: Sequence[Any]) -> list[Any]:
+    """The operations at these values, with qubit k on `wires[k]`."""
+    qml = extra("pennylane", "pennylane")
+    return [
+        getattr(qml, _NAMES[name])(*(angle.value(x, w) for angle in own), wires=[wires[qubit] for qubit in qubits])
+        for name, own, qubits in circuit.gates
+    ]

@@ -1,0 +1,86 @@
+"""The commands that show data, recipes, circuits and the cache."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from quanvex.cli import options
+from quanvex.cli.printing import say, show_table
+from quanvex.errors import size_text
+
+
+def inspect(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The folder for inspect.html and images.csv.")],
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+) -> None:
+    """Look for copies, leaks, shortcuts and unreadable files.
+
+    Example: quanvex inspect scans/ --out runs/inspection
+    """
+    from quanvex.workflows.inspect import inspect
+
+    found = inspect(data, out=out, patient_pattern=patient_pattern, window=options.parse_window(window))
+    show_table(found.counts)
+    for finding in found.findings:
+        say(finding)
+    say(f"Page: {found.page}")
+
+
+def models(name: Annotated[str | None, Argument(help="One recipe; all if left out.")] = None) -> None:
+    """List the recipes and their settings.
+
+    Example: quanvex models hqcnn
+    """
+    import pandas as pd
+
+    from quanvex.models.recipes import RECIPES, recipe_named
+
+    for recipe in [recipe_named(name)] if name else RECIPES.values():
+        say(f"{recipe.name}: {recipe.summary}")
+        fields = recipe.settings.model_fields
+        rows = [(key, value, fields[key].description) for key, value in recipe.settings().shown().items()]
+        show_table(pd.DataFrame(rows, columns=["Setting", "Default", "Meaning"]))
+
+
+def circuit(
+    source: Annotated[str, Argument(metavar="NAME_OR_RUN", help="A ready circuit, a recipe, a circuit file or a run.")],
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+    qasm: Annotated[
+        Path | None, Option(metavar="FILE", help="Write it as OpenQASM 3, with a run's trained weights.")
+    ] = None,
+    number: Annotated[int, Option(help="Which of a run's trained circuits, counted fold after fold.")] = 1,
+) -> None:
+    """Draw a circuit and say what it can and cannot do, or write it as OpenQASM 3.
+
+    Example: quanvex circuit chain
+    """
+    from quanvex.analysis import analyse
+    from quanvex.workflows.circuit import find_circuit
+
+    found = find_circuit(source, model=model, variant=variant, number=number)
+    if qasm is None:
+        say(analyse(found.circuit))
+        return
+    found.write_qasm(qasm)
+    say(f"Wrote {qasm}." + f" It is circuit {number} of {found.among}: --number picks another." * (found.among > 1))
+
+
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete what can be computed again.")] = False,
+    downloads: Annotated[bool, Option("--downloads", help="With --clear, delete downloaded data sets too.")] = False,
+) -> None:
+    """Show or clear the cache of decoded images and features.
+
+    Example: quanvex cache --clear
+    """
+    from quanvex.data.cache import PARTS, cache_root, cache_sizes, clear_cache
+
+    if clear:
+        clear_cache([part for part in PARTS if downloads or part != "downloads"])
+    say(f"Cache: {cache_root()} (set QUANVEX_CACHE to move it)")
+    for part, size in cache_sizes().items():
+        say(f"  {part}: {size_text(size)}")

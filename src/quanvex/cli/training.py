@@ -1,0 +1,153 @@
+"""The commands that make runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from quanvex.cli import options
+from quanvex.cli.printing import say, show_study, show_table
+
+
+def demo(out: Annotated[Path, Option(help="The run folder.")] = Path("runs/demo")) -> None:
+    """Run a small study on synthetic scans, offline.
+
+    Example: quanvex demo
+    """
+    from quanvex.workflows.demo import SYNTHETIC, demo
+
+    show_study(demo(out))
+    say(SYNTHETIC)
+
+
+def train(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The run folder. Giving it again resumes or extends the run.")],
+    model: options.Recipe = None,
+    folds: options.Folds = None,
+    seeds: Annotated[str, Option(help="Seeds to train with.")] = "0,1,2",
+    assignments: options.Assignments = None,
+    config: options.Config = None,
+    circuit: options.CircuitFile = None,
+    protocol: Annotated[str, Option(help="honest, or paper for the paper's own split by image.")] = "honest",
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    cluster: options.Cluster = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Train a model and its controls, and write a report. Several values for a setting, as in a,b,c, make a grid.
+
+    Example: quanvex train scans/ --model hqcnn --set epochs=20 --out runs/first
+    """
+    from quanvex.workflows.train import DryRun, train
+
+    done = train(
+        data,
+        out=out,
+        model=model,
+        circuit=circuit,
+        settings=options.parse_settings(assignments or []),
+        config=config,
+        seeds=options.parse_seeds(seeds),
+        folds=folds,
+        protocol=protocol,
+        patient_pattern=patient_pattern,
+        window=options.parse_window(window),
+        skip_unreadable=skip_unreadable,
+        device=device,
+        cluster=cluster,
+        dry_run=dry_run,
+    )
+    if isinstance(done, DryRun):
+        show_table(done.folds)
+        say(f"Would train {done.tasks:,} models ({', '.join(done.models)}): {done.estimate}.")
+    else:
+        show_study(done)
+
+
+def search(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The search's folder. Giving it again resumes or extends the search.")],
+    model: options.Recipe = None,
+    trials: Annotated[int, Option(help="Trials for the model, and as many for each control.")] = 24,
+    portion: Annotated[float, Option(help="Share of the training patients to search on.")] = 0.25,
+    assignments: options.Assignments = None,
+    config: options.Config = None,
+    circuit: options.CircuitFile = None,
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    cluster: options.Cluster = None,
+) -> None:
+    """Search for good settings, and write them for `train --config`. Settings that you give stay fixed.
+
+    Example: quanvex search scans/ --model adaptive-hqcnn --set epochs=10 --out runs/search
+    """
+    from quanvex.report.tables import best_trials
+    from quanvex.workflows.search import search
+
+    done = search(
+        data,
+        out=out,
+        model=model,
+        trials=trials,
+        portion=portion,
+        circuit=circuit,
+        settings=options.parse_settings(assignments or []),
+        config=config,
+        patient_pattern=patient_pattern,
+        window=options.parse_window(window),
+        skip_unreadable=skip_unreadable,
+        device=device,
+        cluster=cluster,
+    )
+    show_table(best_trials(done.best))
+    say(f"Progress: {done.page}")
+    say(f"These scores chose the settings, so do not report them. Train with --config {done.config}")
+
+
+def reproduce(
+    paper: Annotated[str, Argument(metavar="PAPER", help="hqcnn, adaptive-hqcnn, fusion-vqc or cv-qnn.")],
+    data: Annotated[list[str], Argument(metavar="DATA...", help="As for train. fusion-vqc takes one per modality.")],
+    out: Annotated[Path, Option(help="The folder for the report and its runs. Giving it again resumes.")],
+    quick: Annotated[bool, Option("--quick", help="A small size, to see in minutes that everything runs.")] = False,
+    assignments: options.Assignments = None,
+    seeds: Annotated[str | None, Option(help="Seeds to train with; the paper's, or 0,1,2, if left out.")] = None,
+    folds: options.Folds = None,
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    cluster: options.Cluster = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Run a paper's experiments under its protocol and with patients kept apart, and say which claims held.
+
+    Example: quanvex reproduce hqcnn scans/ --quick --out runs/khan
+    """
+    from quanvex.workflows.reproduce import Reproduction, reproduce
+
+    done = reproduce(
+        paper,
+        *data,
+        out=out,
+        quick=quick,
+        settings=options.parse_settings(assignments or []),
+        seeds=None if seeds is None else options.parse_seeds(seeds),
+        folds=folds,
+        patient_pattern=patient_pattern,
+        window=options.parse_window(window),
+        skip_unreadable=skip_unreadable,
+        device=device,
+        cluster=cluster,
+        dry_run=dry_run,
+    )
+    if not isinstance(done, Reproduction):
+        say(f"Would take {done}.")
+        return
+    show_table(done.headline)
+    show_table(done.claims)
+    say(f"{done.obstacle}\nReport: {done.page}".strip())

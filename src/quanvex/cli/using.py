@@ -1,0 +1,128 @@
+"""The commands that use a finished run."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from quanvex.cli import options
+from quanvex.cli.printing import say, show_table
+from quanvex.errors import QuanvexError, size_text
+
+
+def predict(
+    run: options.Run,
+    sources: Annotated[list[str], Argument(metavar="FILE_FOLDER_OR_TABLE...", help="The images.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write the predictions.")],
+    heatmaps: Annotated[Path | None, Option(metavar="DIR", help="Write a heat map for each image there.")] = None,
+    layer: Annotated[str | None, Option(help="With --heatmaps, also this backbone layer's feature maps.")] = None,
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Predict with a trained model. Exits with 1 if any image got no answer.
+
+    Example: quanvex predict runs/first new-scans/ --out predictions.csv
+    """
+    from quanvex.files import private_folder, require_replaceable, write_csv
+    from quanvex.progress import Reporter
+    from quanvex.workflows.predict import load
+
+    require_replaceable(out, "image,status,predicted,")
+    trained = load(run, model=model, variant=variant, device=device)
+    table = trained.predict(sources, heatmaps=heatmaps, layer=layer, reporter=Reporter())
+    private_folder(out.parent)
+    write_csv(out, table)
+    failed = table[table["status"] != "ok"]
+    say(f"Wrote {len(table) - len(failed):,} predictions to {out}.")
+    if len(failed):
+        lines = "".join(f"\n  {row.image}: {row.status}" for row in failed.head(20).itertuples())
+        raise QuanvexError(f"{len(failed):,} of {len(table):,} rows have no prediction; their status says why.{lines}")
+
+
+def evaluate(
+    run: options.Run,
+    data: options.Data,
+    out: Annotated[Path, Option(help="The folder for evaluation.html, .json and .csv.")],
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+    noise: Annotated[bool, Option("--noise", help="Sweep every kind of noise that suits the circuit.")] = False,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="KIND=VALUES", help="Sweep these levels, such as shots=10,100; repeat for more."),
+    ] = None,
+    backend: Annotated[
+        str | None,
+        Option(help="Also run the circuits on pennylane:DEVICE, qiskit:aer, qiskit:fake_NAME, or that of a .py file."),
+    ] = None,
+    shots: Annotated[int | None, Option(help="For each circuit on the backend; 4,096 if left out.")] = None,
+    patient_pattern: options.PatientPattern = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    dry_run: Annotated[bool, Option("--dry-run", help="Count the circuits and shots, and run nothing.")] = False,
+) -> None:
+    """Score a trained model on an external set or its own held-out images: as it is, under noise, or on a backend.
+
+    Example: quanvex evaluate runs/first other-hospital/ --noise --out runs/external
+    """
+    from quanvex.workflows.evaluate import evaluate
+
+    if noise and sweep:
+        raise QuanvexError("--noise sweeps the usual levels, and --sweep your own. Give one of them.")
+    done = evaluate(
+        run,
+        data,
+        out=out,
+        model=model,
+        variant=variant,
+        sweep=noise or options.parse_settings(sweep or [], "--sweep", "shots=10,100"),
+        backend=backend,
+        shots=shots,
+        patient_pattern=patient_pattern,
+        skip_unreadable=skip_unreadable,
+        device=device,
+        dry_run=dry_run,
+    )
+    if isinstance(done, str):
+        say(done)
+        return
+    for table in (done.table, done.sweep, done.backend):
+        if not table.empty:
+            show_table(table)
+    for note in done.results["notes"]:
+        say(note)
+    how = ", each by the fold that held it out" * done.results["held_out"]
+    say(f"Scored {done.results['scored']:,} samples{how}. Page: {done.page}")
+
+
+def export(
+    run: options.Run,
+    onnx: Annotated[Path, Option(metavar="FILE", help="Where to write the graph.")],
+    model: options.ModelChoice = None,
+    variant: options.Variant = None,
+) -> None:
+    """Write a trained model as one ONNX graph, after checking it against PyTorch.
+
+    Example: quanvex export runs/first --onnx model.onnx
+    """
+    from quanvex.workflows.export import export
+
+    done = export(run, onnx=onnx, model=model, variant=variant)
+    say(f"Wrote {done.path} ({size_text(done.size)}). ONNX Runtime agrees with PyTorch to {done.difference:.0e}.")
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run to rebuild, or several to compare.")],
+    out: Annotated[
+        Path | None, Option(help="For tables and figures; RUN/report, or comparison beside the runs.")
+    ] = None,
+) -> None:
+    """Rebuild a report or compare runs, with tables as CSV and LaTeX and figures as SVG and PDF.
+
+    Example: quanvex report runs/first runs/second
+    """
+    from quanvex.workflows.report import report
+
+    page = report(*runs, out=out)
+    say(f"Page: {page}")
+    say(f"Tables and figures: {out or (page.parent if page.stem == 'comparison' else page.with_suffix(''))}")

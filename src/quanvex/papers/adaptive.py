@@ -1,0 +1,140 @@
+"""The experiments of Ajlouni et al.: two models by three optimisers, convergence, and statistics per epoch."""
+
+from typing import ClassVar
+
+import pandas as pd
+
+from quanvex.data.dataset import Dataset
+from quanvex.papers.judging import beats, fewer_epochs, reaches
+from quanvex.papers.measured import Measured, spread
+from quanvex.papers.paper import Done, Paper, Setup
+from quanvex.report import diagnostics, figures, tables
+from quanvex.report.reproduction import (
+    APART,
+    FAILED,
+    HELD,
+    NOT_SHOWN,
+    UNDER_ITS_PROTOCOL,
+    UNTESTED,
+    Claim,
+    Findings,
+    Judgement,
+    Section,
+    four_ways,
+)
+from quanvex.stats.comparison import ALPHA
+
+_ACCURACY = 0.9807
+_OPTIMISERS = {"sgd": "SGD", "adam": "Adam", "adaptive": "adaptive SGD"}
+_MODELS = {"": "HQCNN", "cnn": "CNN"}
+_PROTOCOLS = (UNDER_ITS_PROTOCOL, APART)
+
+
+class Adaptive(Paper):
+    RECIPE = "adaptive-hqcnn"
+    CITATION = 'Ajlouni et al., "Medical image diagnosis based on adaptive Hybrid Quantum CNN"'
+    DATA = "the 7,023 images of the Kaggle brain set, and 106,541 of REMBRANDT"
+    VARIED = ("optimiser",)
+    QUICK: ClassVar = {"image_size": 16, "epochs": 4}
+
+    def setups(self, dataset: Dataset) -> list[Setup]:
+        self._optimisers = {name: self.both(["classical", "cnn"], optimiser=name) for name in _OPTIMISERS}
+        return [setup for pair in self._optimisers.values() for setup in pair]
+
+    def findings(self, done: Done) -> Findings:
+        runs = {name: (done[paper], done[honest]) for name, (paper, honest) in self._optimisers.items()}
+        adaptive = runs["adaptive"]
+        headline = pd.DataFrame(
+            {"Model": f"{model}, {_OPTIMISERS[name]}", "Paper": f"{_ACCURACY:.2%}" * (pair is adaptive and not control)}
+            | four_ways(
+                *(own.score(control) for own in pair), *("" if control else own.score("classical") for own in pair)
+            )
+            for control, model in _MODELS.items()
+            for name, pair in runs.items()
+        )
+        claims = [
+            Claim.of(
+                f"HQCNN with adaptive SGD reaches {_ACCURACY:.2%}",
+                lambda own: reaches(_ACCURACY, own.row()["metrics"]["accuracy"]),
+                adaptive,
+            ),
+            Claim.of("It is more accurate than the CNN", lambda own: beats(own, "cnn"), adaptive),
+            Claim.of(
+                "It converges in fewer epochs than the CNN",
+                lambda own: fewer_epochs(own.convergence(), own.convergence("cnn")),
+                adaptive,
+            ),
+            Claim(
+                "It converges in fewer epochs with adaptive SGD than with SGD",
+                *(fewer_epochs(a.convergence(), b.convergence()) for a, b in zip(adaptive, runs["sgd"], strict=True)),
+            ),
+            Claim.of("After the first fifth of training, it leads the CNN at every epoch", _leads, adaptive),
+            Claim.of("An epoch on a CPU takes less time than the CNN's", _epoch_time, adaptive),
+            Claim.of(
+                "The circuit helps: it beats a convolution of like size", lambda own: beats(own, "classical"), adaptive
+            ),
+        ]
+        text = (
+            "The classical control replaces the circuits by one convolution of their size. The CNN's layout is ours: "
+            "the paper's has 14.75 million weights, and the paper does not give it."
+        )
+        return Findings(
+            Section("Accuracy", text, {"accuracy": headline}), claims, [_convergence(runs), _per_epoch(runs)]
+        )
+
+
+def _leads(measured: Measured) -> Judgement:
+    tests = measured.per_epoch_tests("cnn")
+    tests = tests[len(tests) // 5 :]
+    if all(test["p"] is None for test in tests):
+        return Judgement(NOT_SHOWN, "a t-test needs several seeds")
+    signs = [test["difference"] > 0 for test in tests if test["p"] is not None and test["p"] < ALPHA]
+    ahead, behind = sum(signs), len(signs) - sum(signs)
+    verdict = HELD if ahead == len(tests) else FAILED if behind else NOT_SHOWN
+    return Judgement(verdict, f"of {len(tests)} epochs, significantly ahead in {ahead} and behind in {behind}")
+
+
+def _epoch_time(measured: Measured) -> Judgement:
+    ours, theirs = (measured.row(control)["seconds"]["per_epoch"] for control in _MODELS)
+    weights = measured.row("cnn")["weights"]["head"]
+    return Judgement(UNTESTED, f"{ours:.2f} s, against {theirs:.2f} s for a CNN of only {weights:,} weights")
+
+
+def _convergence(runs: dict[str, tuple[Measured, Measured]]) -> Section:
+    table = pd.DataFrame(
+        {"Model": f"{model}, {_OPTIMISERS[name]}", "Weights": f"{pair[0].row(control)['weights']['head']:,}"}
+        | {title: spread(own.convergence(control), 1, "", 1) for title, own in zip(_PROTOCOLS, pair, strict=True)}
+        | {"Seconds per epoch": f"{pair[0].row(control)['seconds']['per_epoch']:.2f}"}
+        for control, model in _MODELS.items()
+        for name, pair in runs.items()
+    )
+    drawn = {}
+    for at, title in enumerate(_PROTOCOLS):
+        curves = {
+            f"{model}, {_OPTIMISERS[name]}": pair[at].outcome(control).curves("val_accuracy")
+            for control, model in _MODELS.items()
+            for name, pair in runs.items()
+        }
+        drawn[f"convergence-{at + 1}"] = figures.bands(curves, f"Validation accuracy, {title.lower()}", percent=True)
+    text = (
+        "Epochs to come within one point of the model's own best validation accuracy, as the mean and deviation over "
+        "seeds. The paper gives 63 for HQCNN with adaptive SGD, 70 for HQCNN with SGD, and 100 for the CNN. Seconds "
+        "are under its protocol, on the device that trained the run."
+    )
+    return Section("Convergence", text, {"convergence": table}, drawn)
+
+
+def _per_epoch(runs: dict[str, tuple[Measured, Measured]]) -> Section:
+    made, drawn = [], {}
+    for at, title in enumerate(_PROTOCOLS):
+        tests = [
+            {"control": _OPTIMISERS[name], "per_epoch": pair[at].per_epoch_tests("cnn")} for name, pair in runs.items()
+        ]
+        made.append(tables.seed_tests_per_epoch(tests).rename(columns={"Against": "Optimiser"}).assign(Split=title))
+        if len(runs["adaptive"][at].experiment.seeds) > 1:
+            drawn[f"effect-sizes-{at + 1}"] = diagnostics.effect_sizes(tests, f"Cohen's d, {title.lower()}")
+    text = (
+        "HQCNN's validation accuracy less the CNN's, with the same optimiser. These tests measure seed noise alone, "
+        "and are not corrected for the number of epochs."
+    )
+    return Section("Statistics per epoch", text, {"per-epoch": pd.concat(made)}, drawn)

@@ -1,0 +1,206 @@
+"""The experiments of Martis et al.: backbones, image sizes, fusion, the circuit, and other quantum models."""
+
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from quanvex.data.cases import unpaired
+from quanvex.data.dataset import Dataset
+from quanvex.errors import size_text
+from quanvex.models.recipes.fusion import ALONE
+from quanvex.papers.judging import beats, beats_all, beats_models, reaches
+from quanvex.papers.measured import Measured
+from quanvex.papers.paper import Done, Paper, Setup
+from quanvex.report.reproduction import (
+    APART,
+    UNDER_ITS_PROTOCOL,
+    UNTESTED,
+    Claim,
+    Findings,
+    Judgement,
+    Section,
+    four_ways,
+)
+from quanvex.study.footprint import step_memory
+
+_ACCURACY = 0.9212
+# In per cent. Table 8 has the fused and the single figures, and Table 6 those without the circuit.
+_BACKBONES = {
+    "repvgg": (92.12, 87.5, 89.21),
+    "vgg16": (89.16, 84.5, 85.21),
+    "vgg19": (89.78, 85.0, 87.54),
+    "inceptionv3": (85.23, 80.75, 76.52),
+    "xception": (83.12, 78.5, 74.25),
+    "resnet50": (79.45, 75.0, 65.25),
+}
+_SIZES = {224: "85.00%, 1.45 h, 2.45 GB", 448: "92.00%, 2.32 h, 3.16 GB", 1024: "92.80%, 3.24 h, 4.23 GB"}
+_FEWEST_IMAGES = 100  # of a class in one modality, for a test of the claims
+
+
+class Fusion(Paper):
+    RECIPE = "fusion-vqc"
+    CITATION = (
+        'Martis et al., "Novel Hybrid Quantum Architecture-Based Lung Cancer Detection Using Chest Radiograph and '
+        'Computerized Tomography Images"'
+    )
+    DATA = "radiographs from ChestX-ray8 and CT slices from LIDC-IDRI, of unrelated patients"
+    VARIED = ()
+    LISTS: ClassVar = {"backbone": list(_BACKBONES), "image_size": list(_SIZES)}
+    QUICK: ClassVar = {"backbone": "resnet18", "image_size": [32, 48], "front_epochs": 1, "epochs": 5}
+
+    def setups(self, dataset: Dataset) -> list[Setup]:
+        """Backbones are compared at the first size, and sizes with the first backbone."""
+        self._dataset, self._modalities = dataset, list(dict.fromkeys(dataset.images["modality"]))
+        # Strangers can only be paired by their label, which no honest split allows: each modality then stands alone.
+        self._apart = self._modalities if unpaired(dataset) else [""]
+        self._backbones = {
+            name: [
+                Setup("paper", self.RECIPE, self.settings | {"backbone": name}),
+                *(Setup("honest", self.RECIPE, self.settings | {"backbone": name}, None, own) for own in self._apart),
+            ]
+            for name in self.lists["backbone"]
+        }
+        self._sizes = {
+            size: Setup("paper", self.RECIPE, self.settings | {"image_size": size}) for size in self.lists["image_size"]
+        }
+        self._others = [
+            Setup("honest", model, settings, ["classical"], self._modalities[0] * (len(self._modalities) > 1))
+            for model, settings in self._other_models().items()
+        ]
+        return [*(own for group in self._backbones.values() for own in group), *self._sizes.values(), *self._others]
+
+    def _other_models(self) -> dict[str, dict[str, Any]]:
+        def shared(*names: str) -> dict[str, Any]:
+            return {name: self.settings[name] for name in names if name in self.settings}
+
+        front = shared("backbone", "weights", "image_size", "front_epochs", "epochs")
+        # The quanvolutions read pixels, and their dense layers would grow past use at a backbone's sizes.
+        small = {size: shared("epochs") | {"image_size": min(size, self.settings["image_size"])} for size in (64, 128)}
+        return {
+            self.RECIPE: self.settings,
+            "hybrid": front,
+            "cv-qnn": front,
+            "hqcnn": small[128],
+            "adaptive-hqcnn": small[64],
+        }
+
+    def findings(self, done: Done) -> Findings:
+        backbones = {name: [done[setup] for setup in group] for name, group in self._backbones.items()}
+        paper, *honest = next(iter(backbones.values()))
+        others, sizes = [done[setup] for setup in self._others], {n: done[own] for n, own in self._sizes.items()}
+        alone = [ALONE + own for own in self._modalities] * (len(self._modalities) > 1)
+        not_run = Judgement(UNTESTED, "not run")
+
+        def fused(measured: Measured, control: str) -> bool:
+            return f"{self.RECIPE}:{control}" in measured.experiment.members
+
+        def fusion(measured: Measured) -> Judgement:
+            return (
+                beats_all(measured, alone) if alone and fused(measured, alone[0]) else Judgement(UNTESTED, "no pairs")
+            )
+
+        def apart(runs: list[Measured], control: str) -> str:
+            return "; ".join(
+                f"{name} {own.score(control)}".strip() for name, own in zip(self._apart, runs, strict=True)
+            )
+
+        def published(name: str, column: int) -> str:
+            return f"{_BACKBONES[name.lower()][column]:.2f}%" if name.lower() in _BACKBONES else ""
+
+        headline = pd.DataFrame(
+            {"Backbone": name, "Paper": published(name, 0)}
+            | four_ways(own.score(), apart(rest, ""), own.score("classical"), apart(rest, "classical"))
+            for name, (own, *rest) in backbones.items()
+        )
+        ablations = pd.DataFrame(
+            {"Backbone": name, "Model": title, "Paper": published(name, column), UNDER_ITS_PROTOCOL: own.score(control)}
+            | {APART: apart(rest, control) if not control or fused(rest[0], control) else ""}
+            for name, (own, *rest) in backbones.items()
+            for title, control, column in [
+                ("whole", "", 0),
+                *((f"{control.removeprefix(ALONE)} alone", control, 1) for control in alone),
+                ("without the circuit", "classical", 2),
+            ]
+        )
+        largest, smallest = sizes[max(sizes)], sizes[min(sizes)]
+        on = f", on {self._apart[0]} alone when kept apart" * bool(self._apart[0])
+        claims = [
+            Claim.of(
+                f"Accuracy is {_ACCURACY:.2%}{on}",
+                lambda own: reaches(_ACCURACY, own.row()["metrics"]["accuracy"]),
+                (paper, honest[0]),
+            ),
+            Claim.of(
+                f"The circuit helps: it beats a classical layer{on}",
+                lambda own: beats(own, "classical"),
+                (paper, honest[0]),
+            ),
+            Claim.of("Fusion beats each modality alone", fusion, (paper, honest[0])),
+            Claim(
+                "Larger images are better", beats_models(largest, [smallest]) if len(sizes) > 1 else not_run, not_run
+            ),
+            Claim("It beats other quantum models", not_run, beats_models(others[0], others[1:])),
+        ]
+        text = f"At {self.settings['image_size']} pixels. The claims are judged with {next(iter(backbones))}."
+        if self._apart[0]:
+            text += " No patient has both modalities, so with patients kept apart each stands alone."
+        return Findings(
+            Section("Accuracy by backbone", text, {"backbones": headline}),
+            claims,
+            [
+                Section("Fused against single, and without the circuit", "Accuracy.", {"ablations": ablations}),
+                _sizes(sizes),
+                _others(others, self._others[0].modality),
+            ],
+            self._too_little(),
+        )
+
+    def _too_little(self) -> str:
+        least_side, problems = min(_SIZES), []
+        for modality, images in self._dataset.images.groupby("modality", sort=False):
+            fewest, side = int(images["label"].value_counts().min()), int(images["width"].median())
+            faults = [f"too few ({fewest} in the smallest class)"] * (fewest < _FEWEST_IMAGES)
+            faults += [f"too small ({side} pixels, where the paper starts at {least_side})"] * (side < least_side)
+            if faults:
+                problems.append(
+                    f"the {len(images):,} images{f' of {modality}' * bool(modality)} are {' and '.join(faults)}"
+                )
+        return f"This data cannot test the paper's claims: {'; '.join(problems)}." * bool(problems)
+
+
+def _sizes(sizes: dict[int, Measured]) -> Section:
+    def row(size: int, measured: Measured) -> dict[str, str]:
+        seconds, branches = measured.row()["seconds"], measured.outcome().member.plan.branches
+        return {
+            "Size": str(size),
+            "Paper": _SIZES.get(size, ""),
+            UNDER_ITS_PROTOCOL: measured.score(),
+            "Classical": measured.score("classical"),
+            "Seconds to train": f"{seconds['front'] + seconds['head'] / len(measured.experiment.seeds):.0f}",
+            "Memory": size_text(max(step_memory(branch) for branch in branches)),
+        }
+
+    text = (
+        "Seconds are for the front ends and one seed. Memory is the most that tensors hold during one step of a front "
+        "end on a CPU. The paper's figures are from a GPU, over 550 epochs."
+    )
+    return Section("Image size, time and memory", text, {"sizes": pd.DataFrame(row(*own) for own in sizes.items())})
+
+
+def _others(models: list[Measured], modality: str) -> Section:
+    table = pd.DataFrame(
+        {
+            "Model": own.experiment.model,
+            "Accuracy": own.score(),
+            "Balanced accuracy": own.score(metric="balanced_accuracy"),
+            "Classical, accuracy": own.score("classical"),
+            "Classical, balanced": own.score("classical", "balanced_accuracy"),
+        }
+        for own in models
+    )
+    text = (
+        f"On the same folds{f' of {modality}' * bool(modality)}, with patients and copies kept apart. Those with a "
+        "backbone share the first one and its size. The paper's Table 9 quotes 88.24% to 91.32% for four models of "
+        "other authors, which ours stand in for."
+    )
+    return Section("Other quantum models", text, {"other-models": table})

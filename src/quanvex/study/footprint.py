@@ -1,0 +1,42 @@
+"""How much memory the tensors of one step hold, counted and so the same on every run."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from quanvex.models.layers import build
+from quanvex.models.plan import Branch
+from quanvex.training.optimisers import make_optimiser
+
+
+class PeakMemory(TorchDispatchMode):
+    """While entered, `peak` follows the most bytes that tensors made or used inside have held at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.peak = 0
+        self._held: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        for leaf in tree_leaves((args, result)):
+            if isinstance(leaf, torch.Tensor):
+                self._held[leaf.untyped_storage()] = leaf.untyped_storage().nbytes()
+        self.peak = max(self.peak, sum(self._held.values()))
+        return result
+
+
+def step_memory(branch: Branch) -> int:
+    """Of a training step of the branch's front end, or of a pass of its frozen layers, in float32."""
+    tuning = branch.tuning
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        model = build(branch.frozen + (tuning.layers + tuning.head if tuning else []))
+        with PeakMemory() as memory:
+            outputs = model(torch.zeros(tuning.training.batch_size if tuning else 4, *branch.preprocessing.shape))
+            if tuning:
+                outputs.sum().backward()
+                make_optimiser(model, tuning.training).step()
+    return memory.peak

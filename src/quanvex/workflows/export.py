@@ -1,0 +1,35 @@
+"""Write a run's model as an ONNX file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from quanvex.errors import QuanvexError
+from quanvex.files import private_folder, write
+from quanvex.models.export import PRODUCER, to_onnx
+from quanvex.workflows.predict import load
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    size: int  # bytes
+    difference: float  # the largest in any probability, between ONNX Runtime and PyTorch, in the export's own check
+
+
+def export(
+    run: str | os.PathLike[str], *, onnx: str | os.PathLike[str], model: str | None = None, variant: str | None = None
+) -> Export:
+    """One graph from resized images to the calibrated probabilities of `predict`. It is written only if it agrees."""
+    path = Path(onnx).expanduser()
+    if path.is_dir():
+        raise QuanvexError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.read(4 + len(PRODUCER))[4:] != PRODUCER.encode():  # the second field, after ONNX's version
+                raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")
+    trained = load(run, model=model, variant=variant)
+    content, difference = to_onnx(trained.saved, trained.network)
+    private_folder(path.parent)
+    write(path, content)
+    return Export(path, len(content), difference)

@@ -1,0 +1,97 @@
+"""Experiments on one data set and its splits, on their way into a run folder."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+
+from quanvex.data.audit import Audit
+from quanvex.data.cache import cache_root
+from quanvex.data.cases import as_cases, pair_by_label, unpaired
+from quanvex.data.dataset import Dataset
+from quanvex.data.seen import Seen
+from quanvex.data.signatures import signatures
+from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
+from quanvex.data.survey import THUMBNAIL
+from quanvex.errors import listing
+from quanvex.files import require_space
+from quanvex.models.recipe import Problem, Recipe
+from quanvex.models.saved import save_signatures
+from quanvex.progress import Reporter
+from quanvex.study.estimate import Estimate
+from quanvex.study.executors import Execute
+from quanvex.study.folder import Experiment, Manifest, RunFolder
+from quanvex.study.results import save_samples
+from quanvex.study.schedule import Pending, joining, pending, record
+from quanvex.study.workspace import Workspace
+from quanvex.workflows.outputs import Study, write_outputs
+
+
+class Job:
+    """Add to `wanted`, then `run`. Nothing is written before that."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        folder: RunFolder,
+        device: torch.device,
+        *,
+        seeds: Sequence[int],
+        protocol: str,
+        folds: int | None,
+        skip: bool,
+        seen: Seen | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        findings = Audit(dataset).findings()
+        dataset, splits = _split(dataset, recipe, protocol, folds, skip)
+        splits = never_testing(splits, seen.among(dataset)) if seen else splits
+        self.problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
+        self.space, self.seeds = Workspace(dataset, splits, folder, device), seeds
+        self.wanted: list[Experiment] = []
+        self._fresh = Manifest.of(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
+
+    def describe(self, reporter: Reporter) -> None:
+        dataset, fresh = self.space.dataset, self._fresh
+        sizes = f"{len(dataset):,} samples in {dataset.groups.max() + 1:,} groups"
+        reporter.say(f"{sizes}, of the classes {listing(dataset.classes)}; {fresh.method}.")
+        for line in [*dataset.hints, *fresh.audit, *fresh.notes]:
+            reporter.say(f"Note: {line}")
+
+    def pending(self) -> Pending:
+        return pending(self.space, self._joined(self.space.folder.continued(self._fresh)), self.seeds)
+
+    def require_room(self, needs: Estimate) -> None:
+        require_space(cache_root(), needs.cache_bytes)
+        require_space(self.space.folder.path, needs.run_bytes)
+
+    def run(self, execute: Execute, reporter: Reporter, started: float | None = None) -> Study:
+        space, folder, started = self.space, self.space.folder, started or time.perf_counter()
+        with folder.locked():
+            manifest = folder.start(self._fresh)
+            save_samples(folder, space.dataset, space.splits)
+            learned = np.unique(np.concatenate([rows for f in space.splits.folds for rows in (f.train, f.val)]))
+            thumbnails = space.dataset.thumbnails[learned].reshape(-1, THUMBNAIL, THUMBNAIL)
+            save_signatures(folder.models, signatures(thumbnails))
+            experiments = self._joined(manifest)
+            tasks = pending(space, experiments, self.seeds)  # until the lock was taken, another command could write
+            tasks.run(space, execute, reporter)
+            for experiment in experiments:
+                record(space, manifest, experiment, self.seeds)
+            manifest.versions = self._fresh.versions if tasks.heads else manifest.versions
+            folder.write(manifest)
+            return write_outputs(folder, space.dataset, started)
+
+    def _joined(self, manifest: Manifest) -> list[Experiment]:
+        return [joining(manifest, new) for new in self.wanted]
+
+
+def _split(dataset: Dataset, recipe: Recipe, protocol: str, folds: int | None, skip: bool) -> tuple[Dataset, Splits]:
+    """The samples, which are cases if the recipe fuses modalities, and their folds."""
+    paper = recipe.paper if protocol == "paper" else None
+    if recipe.fuses and paper and unpaired(dataset):
+        return pair_by_label(dataset, paper)
+    samples = as_cases(dataset, skip=skip) if recipe.fuses else dataset
+    return samples, paper_splits(samples, paper) if paper else honest_splits(samples, folds)

@@ -1,0 +1,142 @@
+"""Circuits to OpenQASM, and from Qiskit and PennyLane. Each library runs its own side."""
+
+import math
+
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from oracles import random_circuit
+from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit import Gate, Parameter, ParameterVector
+from qiskit.circuit.library import efficient_su2, zz_feature_map
+from qiskit.quantum_info import SparsePauliOp, Statevector
+
+import quanvex as qx
+
+
+def ours(circuit, x, w):
+    layer = qx.nn.QuantumLayer(circuit, dtype=torch.float64)
+    layer.weight.data = torch.tensor(w, dtype=torch.float64).flatten()
+    return layer(torch.tensor(x, dtype=torch.float64)).detach().numpy()
+
+
+def in_qiskit(program, values, circuit):
+    state = Statevector(qasm3.loads(program).assign_parameters(values))
+    return [
+        sum(
+            c * state.expectation_value(SparsePauliOp("".join(p for _, p in factors)[::-1]), [q for q, _ in factors])
+            for c, factors in own.terms
+        ).real
+        for own in circuit.observables
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_qasm_gives_the_same_values_in_qiskit(seed):
+    circuit, random = random_circuit(seed, gates=40, reuploads=3, mixed=seed % 2), np.random.default_rng(seed)
+    x, w = random.random(4), random.uniform(-2, 2, 3)
+    expected = ours(circuit, x, w)
+    np.testing.assert_allclose(in_qiskit(qx.to_qasm(circuit), [*w, *x], circuit), expected, atol=1e-9)
+    np.testing.assert_allclose(in_qiskit(qx.to_qasm(circuit, w), x, circuit), expected, atol=1e-9)
+
+
+def test_qasm_keeps_the_order_of_qubits_and_of_twelve_inputs():
+    circuit = qx.Circuit(3).x(0).cx(0, 1).expect("Z0")
+    assert Statevector(qasm3.loads(qx.to_qasm(circuit))).probabilities_dict() == {"011": 1}
+    circuit = qx.Circuit(1)
+    for at, x in enumerate(qx.inputs(12)):
+        circuit.ry(x * (at + 1) / 1e5, 0)
+    x = 1e3 * np.arange(12.0)
+    found = in_qiskit(qx.to_qasm(circuit.expect("Z0")), x, circuit)
+    assert found == pytest.approx([math.cos(x @ np.arange(1, 13) / 1e5)])
+
+
+def test_a_runs_qasm_has_its_trained_weights(phantoms, quick, tmp_path, command):
+    circuit = qx.circuits.ry_cx_circuit(4, 1)
+    run = qx.train(phantoms, out=tmp_path / "run", circuit=circuit, **quick).path
+    file, x = tmp_path / "trained.qasm", [0.1, 0.5, 0.7, 0.2]
+    assert "circuit 2 of 3" in command("circuit", run, "--qasm", file, "--number", 2).out
+    expected = qx.load(run).network.folds[1].classifier.head[0](torch.tensor(x).reshape(1, 1, 2, 2)).flatten().tolist()
+    assert in_qiskit(file.read_text(), x, circuit) == pytest.approx(expected, abs=1e-5)
+    assert "1 to 3" in command("circuit", run, "--qasm", file, "--number", 4).err
+    assert "photonic gates" in command("circuit", "photonic", "--qasm", file).err
+    assert "not written by" in command("circuit", "ring", "--qasm", run / "results.json").err
+
+
+def test_from_qiskit_with_library_blocks_and_gates_that_need_decomposing():
+    features, layers = zz_feature_map(3, reps=1), efficient_su2(3, reps=1)
+    source = QuantumCircuit(3)
+    source.append(features.to_gate(), [2, 0, 1])
+    source.barrier()
+    source.compose(layers, inplace=True)
+    source.rzz(features.parameters[0] * layers.parameters[11] / 3, 0, 2)
+    source.sx(1), source.ccx(2, 0, 1), source.cx(0, 2, ctrl_state=0), source.cp(0.3, 1, 0), source.tdg(2), source.h(2)
+    readings = [SparsePauliOp("IIZ"), SparsePauliOp(["XYI", "ZII"], [0.5, -1e-5])]
+    circuit = qx.from_qiskit(source.measure_all(inplace=False), inputs=features.parameters, observables=readings)
+    assert (circuit.n_inputs, circuit.n_weights) == (3, 12)
+    x, w = np.array([0.3, 0.9, 0.5]), np.linspace(-1, 2, 12)
+    state = Statevector(
+        source.assign_parameters(dict(zip([*features.parameters, *layers.parameters], [*x, *w], strict=True)))
+    )
+    np.testing.assert_allclose(ours(circuit, x, w), [state.expectation_value(own).real for own in readings], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda source, x: source.reset(0), "'reset' is not supported"),
+        (lambda source, x: source.measure(0, 0), "'measure' is not supported"),
+        (lambda source, x: source.append(Gate("rx", 1, [0.5]), [0]), "'rx' is not supported"),
+        (lambda source, x: source.rz(x.sin(), 0), r"sin\(.*\) of 'rz'"),
+        (lambda source, x: source.rz(1 / x, 0), "of 'rz' is not supported"),
+        (lambda source, x: source.initialize([0, 1]), "'reset', inside 'initialize'"),
+    ],
+)
+def test_from_qiskit_names_what_it_cannot_take(spoil, message):
+    source, x = QuantumCircuit(1, 1), Parameter("x")
+    spoil(source, x)
+    source.ry(x, 0)
+    with pytest.raises(qx.QuanvexError, match=message):
+        qx.from_qiskit(source, inputs=[x], observables="Z0")
+
+
+def test_from_qiskit_refuses_inputs_of_another_circuit():
+    with pytest.raises(qx.QuanvexError, match="uses none of the inputs"):
+        qx.from_qiskit(zz_feature_map(2), inputs=ParameterVector("x", 2), observables="Z0")
+
+
+@pytest.mark.parametrize("wires", [[0, 1, 2], ["b", "c", "a"]])
+def test_from_pennylane_with_templates(wires):
+    @qml.qnode(qml.device("default.qubit", wires=wires))
+    def node(x, w):
+        qml.AngleEmbedding(np.pi * x, wires[::-1], rotation="Y")
+        qml.StronglyEntanglingLayers(w, wires)
+        qml.BasicEntanglerLayers(w[0], wires)
+        qml.IsingXX(x[0] * w[1, 0, 0], wires[:2])
+        qml.adjoint(qml.S)(wires[2])
+        qml.ctrl(qml.RY, wires[1])(x[2] - 0.5, wires[0])
+        qml.Toffoli(wires)
+        qml.SX(wires[0])
+        return qml.expval(qml.Z(wires[0])), qml.expval(0.5 * qml.X(wires[1]) @ qml.Y(wires[2]) - qml.Z(wires[2]))
+
+    circuit, random = qx.from_pennylane(node, inputs=3, weights=(2, 3, 3)), np.random.default_rng(0)
+    x, w = random.random(3), random.uniform(-3, 3, (2, 3, 3))
+    np.testing.assert_allclose(ours(circuit, x, w), node(x, w), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda x: (qml.BitFlip(0.1, 0), qml.expval(qml.Z(0))), "'BitFlip' is not supported"),
+        (lambda x: (qml.measure(0), qml.expval(qml.Z(0))), "'MidMeasure.*' is not supported"),
+        (lambda x: (qml.RX(np.sin(x[0]), 0), qml.expval(qml.Z(0))), "cannot be traced"),
+        (lambda x: (qml.RX(x, 0), qml.expval(qml.Z(0))), "several angles"),
+        (lambda x: qml.probs(0), "measurement probs"),
+        (lambda x: qml.var(qml.Z(0)), "measurement var"),
+        (lambda x: qml.expval(qml.Z(0) + qml.I(0)), "no identity term"),
+    ],
+)
+def test_from_pennylane_names_what_it_cannot_take(body, message):
+    with pytest.raises(qx.QuanvexError, match=message):
+        qx.from_pennylane(body, inputs=2)

@@ -1,0 +1,156 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scans import save, texture
+from sklearn.metrics import accuracy_score, recall_score
+
+import quanvex as qx
+from quanvex.analysis.truncation import gradients_at
+from quanvex.papers.judging import fewer_epochs, higher_over_seeds, reaches
+from quanvex.report.reproduction import FAILED, HELD, NOT_SHOWN, WITHIN
+from quanvex.study.footprint import PeakMemory
+
+SMALL = ["--set", "image_size=16", "--set", "epochs=1", "--folds", "2"]
+
+
+def stored(run, model, variant=""):
+    table = pd.read_csv(run / "predictions.csv")
+    return table[(table["model"] == model) & table["variant"].str.contains(variant)]
+
+
+def accuracy(*arguments):
+    rows = stored(*arguments)
+    return f"{accuracy_score(rows['label'], rows['predicted']):.1%}"
+
+
+def test_hqcnn_reports_what_its_runs_predicted_and_resumes(phantoms, tmp_path, command):
+    arguments = ["reproduce", "hqcnn", phantoms, "--out", tmp_path / "out", "--seeds", "0", *SMALL]
+    assert "Would take about" in command(*arguments, "--dry-run").out
+    assert not (tmp_path / "out").exists()
+    assert "models to train: about" in command(*arguments).err
+    out = tmp_path / "out"
+    tree = pd.read_csv(out / "report/accuracy.csv").set_index("Circuit").loc["tree"]
+    for column, run, model in [
+        ("Paper's protocol", "paper", "hqcnn"),
+        ("Kept apart", "honest", "hqcnn"),
+        ("Classical, kept apart", "honest", "hqcnn:classical"),
+    ]:
+        assert f"{tree[f'{column}, %']}%" == accuracy(out / run, model, "tree")
+    rows, per_class = stored(out / "honest", "hqcnn", "chain"), pd.read_csv(out / "report/per-class.csv")
+    recalls = recall_score(rows["label"], rows["predicted"], average=None)
+    np.testing.assert_allclose(per_class.query("Circuit == 'chain'")["Kept apart, %"], 100 * recalls, atol=0.06)
+    page = (out / "report.html").read_text()
+    assert "91.47%" in page
+    assert "image_size is 16, in place of 128" in page
+    assert "phantom0" not in page
+
+    tasks = {path: path.stat().st_mtime_ns for path in out.glob("*/tasks/*.safetensors")}
+    assert "Everything is trained already" in command(*arguments).err
+    assert tasks == {path: path.stat().st_mtime_ns for path in out.glob("*/tasks/*.safetensors")}
+    assert (out / "report.html").read_text() == page
+    assert "holds other files" in command("reproduce", "adaptive-hqcnn", phantoms, "--out", out).err
+
+
+def test_adaptive_at_the_quick_size_judges_nothing(phantoms, tmp_path):
+    settings = {"epochs": 2, "circuits": 1}
+    done = qx.reproduce("adaptive-hqcnn", phantoms, out=tmp_path, quick=True, settings=settings, folds=2, quiet=True)
+    assert len(done.headline) == 6
+    found = done.headline.set_index("Model").loc["CNN, Adam", "Kept apart"]
+    assert found.startswith(accuracy(tmp_path / "honest", "adaptive-hqcnn:cnn", "adam"))
+    assert done.claims["Kept apart"].str.startswith("Not tested").all()
+    assert len(pd.read_csv(tmp_path / "report/per-epoch.csv")) == 2 * 3 * 2
+
+
+def test_fusion_pairs_by_label_only_under_the_papers_protocol(phantoms, tiny_backbone, tmp_path):
+    for seed, label in enumerate(pd.read_csv(phantoms)["label"][::2]):
+        save(tmp_path / f"films/{label.upper()}/{seed}.png", texture(seed))
+    settings = tiny_backbone | {"image_size": [16, 32], "epochs": 1}
+    out, options = tmp_path / "out", {"settings": settings, "seeds": [0], "folds": 2, "quiet": True}
+    done = qx.reproduce("fusion-vqc", phantoms, tmp_path / "films", out=out, **options)
+    assert "cannot test the paper's claims" in done.obstacle
+    assert "27 images of films are too few (9 in the smallest class) and too small" in done.obstacle
+    assert stored(out / "paper", "fusion-vqc")["image"].str.contains(" + ", regex=False).all()
+    assert len(stored(out / "honest-films", "fusion-vqc")) == 27
+    others = pd.read_csv(out / "report/other-models.csv").set_index("Model")["Accuracy, %"]
+    assert len(others) == 5
+    assert f"{others['hqcnn']}%" == accuracy(out / f"honest-{phantoms.parent.name}", "hqcnn")
+    assert pd.read_csv(out / "report/sizes.csv")["Size"].tolist() == [16, 32]
+
+    (tmp_path / "films").joinpath(label.upper()).rename(tmp_path / "films/other")
+    with pytest.raises(qx.QuanvexError, match="must have the same classes"):
+        qx.reproduce("fusion-vqc", phantoms, tmp_path / "films", out=out, **options)
+
+
+def test_cv_qnn_has_seven_tables(phantoms, tiny_backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr("quanvex.report.page.MOST_SECTIONS", 1)
+    monkeypatch.setattr("quanvex.papers.cv_qnn._GRADIENT_DRAWS", 2)
+    table = pd.read_csv(phantoms).assign(image=lambda own: f"{phantoms.parent}/" + own["image"])
+    table[table["label"] != table["label"][0]].to_csv(tmp_path / "two.csv", index=False)
+    options = {
+        "out": tmp_path / "out",
+        "settings": tiny_backbone | {"epochs": 1},
+        "seeds": [0],
+        "folds": 2,
+        "quiet": True,
+    }
+    with pytest.raises(qx.QuanvexError, match="on two classes"):
+        qx.reproduce("cv-qnn", phantoms, **options)
+    qx.reproduce("cv-qnn", tmp_path / "two.csv", **options)
+    tables = {number: pd.read_csv(tmp_path / f"out/report/table-{number}.csv") for number in range(1, 8)}
+    assert tables[6]["Weights"].tolist() == [17, 55, 32, 18]
+    assert tables[4]["Weights"].tolist() == [8, 16]
+    norms = tables[2]["Kept norm"].str.rstrip("%").astype(float)
+    assert norms.is_monotonic_increasing
+    assert norms[0] < 90 < norms[3]
+    assert tables[7]["Kept norm"][0] < 1e-20
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["hybrid"], "Unknown paper 'hybrid'"),
+        (["hqcnn", "--set", "circuit=tree"], "set circuit themselves"),
+        (["hqcnn", "--set", "epochs=1,2"], "one value for epochs"),
+        (["hqcnn", "--set", "epoch=1"], "Did you mean 'epochs'"),
+        (["hqcnn", "more/"], "takes one DATA"),
+    ],
+)
+def test_bad_requests(arguments, message, phantoms, tmp_path, command):
+    assert message in command("reproduce", *arguments, phantoms, "--out", tmp_path / "out").err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_rules_for_claims():
+    estimate = {"value": 0.90, "low": 0.88, "high": 0.92}
+    assert [reaches(figure, estimate).verdict for figure in (0.85, 0.91, 0.93)] == [HELD, WITHIN, FAILED]
+    low = np.linspace(0.8, 0.9, 6)
+    high = low + np.linspace(0.001, 0.002, 6)
+    assert [higher_over_seeds(*own).verdict for own in [(high, low), (low, high), (high[:5], low[:5])]] == [
+        HELD,
+        FAILED,
+        NOT_SHOWN,
+    ]
+    few, many = np.array([5.0, 6, 7]), np.array([20.0, 21, 25])
+    assert [fewer_epochs(*own).verdict for own in [(few, many), (many, few), (few, few + 1)]] == [
+        HELD,
+        FAILED,
+        NOT_SHOWN,
+    ]
+
+
+def test_peak_memory_counts_each_storage_while_it_lives():
+    with PeakMemory() as memory:
+        first = torch.zeros(1000)
+        second = first[:10].sum() + first.view(10, 100)  # 4 + 4,000 more bytes
+        del first, second
+        torch.zeros(1500)
+    assert memory.peak == 8004
+
+
+def test_gradients_under_a_cutoff_match_the_closed_form():
+    (w,) = qx.weights(1)
+    found = gradients_at(qx.PhotonicCircuit(1).displace(1 + 1e-9 * w, 0, 0).expect("N0"), 3, 2)
+    # With n = r^2, the kept state has the norm exp(-n) (1 + n + n^2 / 2), and reads exp(-n) (n + n^2).
+    assert found.kept_norm == pytest.approx(2.5 / np.e)
+    assert found.mean_size == pytest.approx(2e-9 / np.e)
