@@ -27,6 +27,9 @@ def test_python_examples(page, tmp_path, monkeypatch):
     for block in blocks(page, "python"):
         exec(block, names)
     assert names["qx"] is qx
+    if page.name == "export.md":
+        expected = qx.load("runs/first").predict(names["picture_file"]).filter(like="p_").iloc[0].tolist()
+        assert names["probabilities"].tolist() == pytest.approx(expected, abs=1e-4)
 
 
 def test_every_command_line_parses():
