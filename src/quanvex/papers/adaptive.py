@@ -71,7 +71,7 @@ class Adaptive(Paper):
             Claim.of("After the first fifth of training, it leads the CNN at every epoch", _leads, adaptive),
             Claim.of("An epoch on a CPU takes less time than the CNN's", _epoch_time, adaptive),
             Claim.of(
-                "The circuit helps: it beats a convolution of like size", lambda own: beats(own, "classical"), adaptive
+                "Our question: the circuit beats a convolution of like size", lambda own: beats(own, "classical"), adaptive
             ),
         ]
         text = (

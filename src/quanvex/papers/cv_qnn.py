@@ -96,7 +96,7 @@ class CvQnn(Paper):
             ahead("Table 5: at four modes, the simplified layer is better", _BEST, _FULL[_BEST]),
             ahead("Table 6: its 18 weights beat ANN-55 in validation AUC", _BEST, _BEST, "classical"),
             Claim.of(
-                "The circuit helps: it beats ANN-55 on the test images", lambda own: beats(own, "classical"), best
+                "Our question: the circuit beats ANN-55 on the test images", lambda own: beats(own, "classical"), best
             ),
             Claim("Table 7: 1,024 inputs give a barren plateau", *[_plateau(wide, narrow)] * 2),
         ]

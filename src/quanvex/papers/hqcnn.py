@@ -62,7 +62,7 @@ class Hqcnn(Paper):
                 for at, (label, figure) in enumerate(zip(classes, published, strict=True))
                 if figure is not None
             ),
-            Claim.of("The circuit helps: it beats average pooling", lambda own: beats(own, "classical"), ring),
+            Claim.of("Our question: the circuit beats average pooling", lambda own: beats(own, "classical"), ring),
         ]
         matrices = {
             f"confusion-{at}": figures.confusion_matrix(own.row() | {"model": title}, classes)
