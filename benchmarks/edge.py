@@ -12,7 +12,6 @@ from timing import race
 import quanvex as qx
 from quanvex.data.preprocessing import LEVELS, resize
 
-
 if __name__ == "__main__":
     run, *files = sys.argv[1:]
     torch.set_num_threads(1)

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 PARTIAL = ".quanvex-partial"
 
+_LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|.*{re.escape(PARTIAL)}")
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -80,10 +81,17 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def require_only(folder: Path, ours: Callable[[str], object] = lambda _: False) -> None:
+    """Refuse a folder that holds anything but names that are `ours`, and what systems and killed writers leave."""
+    names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
+    if others := [name for name in names if not (_LITTER.fullmatch(name) or ours(name))]:
+        raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder.")
+
+
 def require_claimable(folder: Path, mark: str) -> None:
     """Refuse a folder with anything in it, unless `claim_folder` has left this mark there."""
-    if folder.is_dir() and not (folder / mark).exists() and (others := sorted(p.name for p in folder.iterdir())):
-        raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder with --out.")
+    if not (folder / mark).exists():
+        require_only(folder)
 
 
 def claim_folder(folder: Path, mark: str) -> Path:
@@ -110,11 +118,11 @@ def require_unedited(path: Path) -> None:
         raise QuanvexError(f"{path} was edited, or not written by this command. Move it, or choose another folder.")
 
 
-def require_replaceable(path: Path, opening: str) -> None:
+def require_replaceable(path: Path, opening: str, *, offset: int = 0) -> None:
     """Refuse to write over a file unless it is empty or begins as the same output of an earlier call does."""
     if path.is_dir():
         raise QuanvexError(f"{path} is a folder. Give the name of a file.")
     if path.exists():
         with path.open("rb") as file:
-            if file.read(len(opening)) not in (b"", opening.encode()):
+            if (start := file.read(offset + len(opening))) and start[offset:] != opening.encode():
                 raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")

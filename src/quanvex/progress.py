@@ -35,10 +35,7 @@ class Reporter:
             console=console(stderr=True),
             refresh_per_second=2,
         ) as progress:
-            task = progress.add_task(description, total=total)
-            for item in items:
-                yield item
-                progress.advance(task)
+            yield from progress.track(items, total=total, description=description)
 
 
 QUIET = Reporter(quiet=True)

@@ -102,8 +102,22 @@ def test_from_qiskit_names_what_it_cannot_take(spoil, message):
 
 
 def test_from_qiskit_refuses_inputs_of_another_circuit():
-    with pytest.raises(qx.QuanvexError, match="uses none of the inputs"):
-        qx.from_qiskit(zz_feature_map(2), inputs=ParameterVector("x", 2), observables="Z0")
+    source = zz_feature_map(2)
+    for inputs in (ParameterVector("y", 2), [source.parameters[0], Parameter("x[1]")]):
+        with pytest.raises(qx.QuanvexError, match="are not the circuit's"):
+            qx.from_qiskit(source, inputs=inputs, observables="Z0")
+    with pytest.raises(qx.QuanvexError, match="each once"):
+        qx.from_qiskit(source, inputs=[source.parameters[0]] * 2, observables="Z0")
+    assert qx.from_qiskit(source, inputs=source.parameters[1], observables="Z0").n_inputs == 1
+
+
+def test_from_pennylane_reads_what_is_returned():
+    def function(x):
+        qml.RY(x[0], 1)
+        first, _, last = (qml.expval(own) for own in (qml.Z(0), qml.X(0), qml.Z(1)))
+        return last, first
+
+    np.testing.assert_allclose(ours(qx.from_pennylane(function, inputs=1), [0.7], []), [math.cos(0.7), 1])
 
 
 @pytest.mark.parametrize("wires", [[0, 1, 2], ["b", "c", "a"]])
@@ -128,10 +142,17 @@ def test_from_pennylane_with_templates(wires):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (lambda x: (qml.BitFlip(0.1, 0), qml.expval(qml.Z(0))), "'BitFlip' is not supported"),
-        (lambda x: (qml.measure(0), qml.expval(qml.Z(0))), "'MidMeasure.*' is not supported"),
-        (lambda x: (qml.RX(np.sin(x[0]), 0), qml.expval(qml.Z(0))), "cannot be traced"),
-        (lambda x: (qml.RX(x, 0), qml.expval(qml.Z(0))), "several angles"),
+        (lambda x: (qml.BitFlip(0.1, 0), qml.expval(qml.Z(0)))[1], "'BitFlip' is not supported"),
+        (lambda x: (qml.measure(0), qml.expval(qml.Z(0)))[1], "'MidMeasure.*' is not supported"),
+        (lambda x: (qml.RX(np.sin(x[0]), 0), qml.expval(qml.Z(0)))[1], "cannot be traced"),
+        (lambda x: (qml.RX(x, 0), qml.expval(qml.Z(0)))[1], "several angles"),
+        (lambda x: qml.expval(qml.Z(0) if x[1] else qml.X(0)), "must not branch"),
+        (lambda x: qml.expval(qml.Z(0) if x[1] == 1 else qml.X(0)), "must not branch"),
+        (lambda x: qml.RX(x[0], 0), "must return"),
+        (
+            qml.noise.insert(qml.QNode(lambda x: qml.expval(qml.Z(0)), qml.device("default.qubit")), qml.RX, 1),
+            "transforms",
+        ),
         (lambda x: qml.probs(0), "measurement probs"),
         (lambda x: qml.var(qml.Z(0)), "measurement var"),
         (lambda x: qml.expval(qml.Z(0) + qml.I(0)), "no identity term"),

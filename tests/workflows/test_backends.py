@@ -86,18 +86,22 @@ def test_an_exact_backend_gives_the_simulators_answers(phantoms, quick, row_run,
     x, w = qx.inputs(4), qx.weights(1)
     circuit = qx.Circuit(2).ry(x[0] + x[3], 0).rx(2 * x[1] + w[0], 1).crx(x[2], 1, 0).expect("Z0 - 0.5 X1", "Y1 Z0")
     grid_run = qx.train(phantoms, out=tmp_path / "run", circuit=circuit, **quick).path
-    for run, circuits in [(grid_run, 3 * 2 * (3 * 3 * 5)), (row_run, 54)]:
-        done = qx.evaluate(run, phantoms, out=tmp_path / "out", backend=(backend := Exact()), quiet=True)
+    whole = {"model": "adaptive-hqcnn", "settings": {"form": "whole", "epochs": 1}}  # fewer images than grid points
+    whole_run = qx.train(phantoms, out=tmp_path / "whole", **quick | whole).path
+    for run, circuits in [(grid_run, 3 * 2 * (3 * 3 * 5)), (row_run, 54), (whole_run, 54)]:
+        done = qx.evaluate(
+            run, phantoms, out=tmp_path / f"{circuits}-{run.name}", backend=(backend := Exact()), quiet=True
+        )
         np.testing.assert_allclose(probabilities(done, "backend_"), probabilities(done), atol=1e-4)
         assert sum(backend.rows) == done.results["backend"]["circuits"] == circuits
 
 
 def test_error_bars_match_the_spread_of_real_repeats(study, phantoms, tmp_path):
-    options = {"out": tmp_path, "shots": 8, "quiet": True}
-    repeats = [
-        qx.evaluate(study.path, phantoms, backend=qml.device("default.qubit", seed=seed), **options).results["backend"]
-        for seed in range(8)
-    ]
+    def repeat(seed):
+        device = qml.device("default.qubit", seed=seed)
+        return qx.evaluate(study.path, phantoms, out=tmp_path / str(seed), backend=device, shots=8, quiet=True)
+
+    repeats = [repeat(seed).results["backend"] for seed in range(8)]
     spread = np.std([own["metrics"]["accuracy"]["value"] for own in repeats], ddof=1)
     assert 0.4 < np.mean([own["shot_deviation"]["accuracy"] for own in repeats]) / spread < 2.5
 
@@ -114,6 +118,8 @@ def test_finished_jobs_outlive_a_failure(row_run, phantoms, tmp_path):
     np.testing.assert_allclose(probabilities(done, "backend_"), probabilities(done), atol=1e-4)
     assert len(json.loads((tmp_path / "measurements.json").read_text())["jobs"]) == 2
     assert not (tmp_path / "unfinished").exists()
+    with pytest.raises(qx.QuanvexError, match="never replaced"):
+        qx.evaluate(row_run, phantoms, **options)
 
 
 def test_a_sweep_agrees_with_the_layer_under_that_noise(study, phantoms, tmp_path, command):

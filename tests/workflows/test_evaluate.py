@@ -50,6 +50,14 @@ def test_a_runs_own_images_are_scored_by_the_fold_that_held_them_out(study, phan
     assert found["predicted"].tolist() == stored["predicted"].tolist()
 
 
+def test_a_blank_training_image_is_no_external_set(quick, tmp_path):
+    table = pd.read_csv(draw_phantoms(tmp_path, patients=12, slices=1, size=32))
+    save(tmp_path / table["image"][0], np.zeros((32, 32)))
+    run = qx.train(tmp_path, out=tmp_path / "run", **quick).path
+    results = qx.evaluate(run, tmp_path, out=tmp_path / "out", quiet=True).results
+    assert (results["held_out"], results["scored"]) == (True, 12)
+
+
 def test_hashes_find_the_real_copies_and_no_strangers(real_data):
     brain, kaggle = (load_dataset(real_data / name) for name in ("brain-mri", "brain-mri-kaggle"))
     assert recognised(brain.thumbnails, signatures(kaggle.thumbnails)).mean() > 0.99

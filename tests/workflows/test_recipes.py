@@ -45,8 +45,7 @@ CASES = {
 def test_contract(case, phantoms, tiny_backbone, tmp_path, monkeypatch):
     name, settings, controls = CASES[case]
     settings = settings if "hqcnn" in name else tiny_backbone | settings
-    for module in ("training.devices", "study.tasks", "study.workspace"):  # as `predict` computes in float32
-        monkeypatch.setattr(f"quanvex.{module}.fast_bfloat16", lambda device: False)
+    monkeypatch.setattr("quanvex.training.devices.fast_bfloat16", lambda device: False)  # `predict` is in float32
     study = qx.train(phantoms, out=tmp_path / "run", model=name, settings=settings, folds=2, seeds=[3], quiet=True)
     assert list(study.predictions["model"].unique()) == [name, *(f"{name}:{control}" for control in controls)]
 

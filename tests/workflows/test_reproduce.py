@@ -7,9 +7,9 @@ from sklearn.metrics import accuracy_score, recall_score
 
 import quanvex as qx
 from quanvex.analysis.truncation import gradients_at
+from quanvex.papers.findings import FAILED, HELD, NOT_SHOWN, UNTESTED, WITHIN
+from quanvex.papers.footprint import PeakMemory
 from quanvex.papers.judging import fewer_epochs, higher_over_seeds, reaches
-from quanvex.report.reproduction import FAILED, HELD, NOT_SHOWN, WITHIN
-from quanvex.study.footprint import PeakMemory
 
 SMALL = ["--set", "image_size=16", "--set", "epochs=1", "--folds", "2"]
 
@@ -129,7 +129,7 @@ def test_the_rules_for_claims():
     assert [higher_over_seeds(*own).verdict for own in [(high, low), (low, high), (high[:5], low[:5])]] == [
         HELD,
         FAILED,
-        NOT_SHOWN,
+        UNTESTED,
     ]
     few, many = np.array([5.0, 6, 7]), np.array([20.0, 21, 25])
     assert [fewer_epochs(*own).verdict for own in [(few, many), (many, few), (few, few + 1)]] == [

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import quanvex as qx
 from quanvex.study.results import Results
+from quanvex.study.schedule import joining
 from quanvex.workflows.report import report
 
 STORED = Path(__file__).parent.parent / "stored"
@@ -35,3 +37,14 @@ def test_the_stored_results_still_give_their_table_and_report(stored):
     written, table = pd.read_csv(stored / "run/predictions.csv"), Results(stored / "run").table()
     pd.testing.assert_frame_equal(table, written, check_dtype=False, atol=1e-6)
     assert "cv-qnn:bayesian" in report(stored / "run").read_text()
+
+
+def test_layers_that_were_pickled_whole_still_run():
+    model, images, expected = torch.load(STORED / "layers-0.1.0.pt", weights_only=False)
+    torch.testing.assert_close(model(images), expected)
+
+
+def test_a_stored_experiment_is_joined_although_its_recipe_has_gained_settings(stored):
+    manifest = Results(stored / "run").manifest
+    for old in manifest.experiments:
+        assert joining(manifest, old.model_copy(update={"shown": old.shown | {"shots": "none"}})) is old

@@ -8,7 +8,7 @@ import operator
 import re
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -39,12 +39,12 @@ class Declaration(NamedTuple):
 Monomial = tuple[Symbol, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Angle:
     """A polynomial in the inputs and weights, in radians. Equal polynomials compare equal."""
 
     terms: tuple[tuple[Monomial, float], ...] = ()
-    declarations: frozenset[Declaration] = field(default=frozenset(), compare=False)
+    declarations: frozenset[Declaration] = frozenset()
 
     @staticmethod
     def of(value: Angle | float) -> Angle:
@@ -124,6 +124,17 @@ class Angle:
         if power.symbols or power.constant not in range(MAX_DEGREE + 1):
             raise QuanvexError(f"An angle can only be raised to a whole power from 0 to {MAX_DEGREE}, not {power}.")
         return math.prod([self] * int(power.constant), start=Angle.of(1))
+
+    def __bool__(self) -> bool:
+        return bool(float(self))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Real):  # like `float`, this fails on a symbol, so that no code can branch on one unseen
+            return float(self) == other
+        return isinstance(other, Angle) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.terms if self.symbols else self.constant)
 
     def __float__(self) -> float:
         if self.symbols:

@@ -2,12 +2,13 @@
 
 from quanvex.circuits.base import BaseCircuit, Gate
 
+_WIDTH = 110
 _MARKS = {"cx": ["●", "X"], "cz": ["●", "●"], "swap": ["╳", "╳"], "cswap": ["●", "╳", "╳"]}  # noqa: RUF001
 _OPTICAL = {"displace": "D", "squeeze": "S", "beamsplit": "BS", "rotate": "R", "kerr": "K"}
 
 
-def draw(circuit: BaseCircuit, width: int = 110) -> str:
-    """The wires, with time running to the right and going on below where it passes `width`."""
+def draw(circuit: BaseCircuit) -> str:
+    """The wires, with time running to the right and going on below where it passes the width of a page."""
     columns: list[dict[int, str]] = []
     free = [0] * circuit.wires
     for gate in circuit.gates:
@@ -26,7 +27,7 @@ def draw(circuit: BaseCircuit, width: int = 110) -> str:
     blocks = [names]
     for column in columns:
         size = max(map(len, column.values())) + 2
-        if blocks[-1] != names and len(blocks[-1][0]) + size > width:
+        if blocks[-1] != names and len(blocks[-1][0]) + size > _WIDTH:
             blocks.append(names)
         blocks[-1] = [text + column.get(at, "").center(size, "─ "[at % 2]) for at, text in enumerate(blocks[-1])]
     readout = "reads " + ", ".join(map(str, circuit.observables))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,22 +30,15 @@ def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | 
     qml = extra("pennylane", "pennylane")
     extra("autoray", "pennylane").register_backend(Angle, "numpy")  # PennyLane asks each angle for its shape
     shape = tuple(weights) if isinstance(weights, Sequence) else (weights,)
+    if not all(isinstance(size, Integral) for size in shape):
+        raise QuanvexError(f"weights is the number of weights, or the shape of their one array, but got {weights!r}.")
     x, w = angles.inputs(inputs), angles.weights(math.prod(shape))
-    arguments = [np.array(x, object), *[np.array(w, object).reshape(shape)] * bool(w)]
-    try:
-        tape = qml.tape.make_qscript(function.func if isinstance(function, qml.QNode) else function)(*arguments)
-    except Exception as error:  # the function is the user's, and was written for numbers
-        raise QuanvexError(
-            f"The function cannot be traced: {type(error).__name__}: {error}. It gets symbols, which can be added and "
-            "multiplied, and must not branch on them."
-        ) from error
-    if all(isinstance(label, int | np.integer) and label >= 0 for label in tape.wires):
+    tape = _traced(function, [np.array(x, object), *[np.array(w, object).reshape(shape)] * bool(w)], qml)
+    if all(isinstance(label, Integral) and int(label) >= 0 for label in tape.wires):
         places = {label: int(label) for label in tape.wires}
     else:
-        places = {
-            label: at
-            for at, label in enumerate(getattr(getattr(function, "device", None), "wires", None) or tape.wires)
-        }
+        declared = function.device.wires if isinstance(function, qml.QNode) else None
+        places = {label: at for at, label in enumerate(dict.fromkeys([*(declared or []), *tape.wires]))}
     made = Circuit(max(places.values(), default=0) + 1)
     made.declare(x + w)
     known = {getattr(qml, theirs): ours for ours, theirs in _NAMES.items()}
@@ -69,6 +63,27 @@ def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | 
     for operation in tape.operations:
         append(operation, "")
     return made.expect(*(_observable(measurement, places, qml) for measurement in tape.measurements))
+
+
+def _traced(function: Any, arguments: list[np.ndarray], qml: Any) -> Any:
+    """The function's operations, with the measurements that it returns, in that order."""
+    if isinstance(function, qml.QNode) and len(function.compile_pipeline):
+        raise QuanvexError(
+            "The QNode has transforms, which are not supported. Give its plain function, or a plain QNode."
+        )
+    try:
+        with qml.queuing.AnnotatedQueue() as queue:
+            returned = (function.func if isinstance(function, qml.QNode) else function)(*arguments)
+        operations = qml.tape.QuantumScript.from_queue(queue).operations
+    except Exception as error:  # the function is the user's, and was written for numbers
+        raise QuanvexError(
+            f"The function cannot be traced: {type(error).__name__}: {str(error).rstrip('.')}. It gets symbols, which "
+            "can be added and multiplied, and must not branch on them."
+        ) from error
+    measurements = qml.pytrees.flatten(returned, lambda own: isinstance(own, qml.measurements.MeasurementProcess))[0]
+    if not measurements or not all(isinstance(own, qml.measurements.MeasurementProcess) for own in measurements):
+        raise QuanvexError("The function must return one qml.expval, or a list of them.")
+    return qml.tape.QuantumScript(operations, measurements)
 
 
 def _observable(measurement: Any, places: dict[Any, int], qml: Any) -> str:

@@ -20,13 +20,13 @@ def from_qiskit(circuit: Any, *, inputs: Iterable[Any], observables: Any) -> Cir
     qiskit = extra("qiskit", "qiskit")
     if not isinstance(circuit, qiskit.QuantumCircuit):
         raise QuanvexError(f"from_qiskit takes a QuantumCircuit, but got a {type(circuit).__name__}.")
-    given = list(inputs)
-    if strange := [own for own in given if not isinstance(own, qiskit.circuit.Parameter)]:
-        raise QuanvexError(
-            f"inputs is a list or a vector of the circuit's Parameters, but holds {listing(strange, 3)}."
-        )
-    if given and not set(given) & set(circuit.parameters):
-        raise QuanvexError(f"The circuit uses none of the inputs {listing(given, 4)}. Give its own Parameter objects.")
+    given = list(inputs) if isinstance(inputs, Iterable) else [inputs]
+    if not all(isinstance(own, qiskit.circuit.Parameter) for own in given) or len(set(given)) < len(given):
+        raise QuanvexError(f"inputs holds Parameters of the circuit, each once, but got {listing(given)}.")
+    # An input may go unused. But a namesake of one of the circuit's would leave that one to be trained.
+    names, absent = {own.name for own in circuit.parameters}, [own for own in given if own not in circuit.parameters]
+    if absent and (len(absent) == len(given) or any(own.name in names for own in absent)):
+        raise QuanvexError(f"The inputs {listing(absent, 4)} are not the circuit's. Give its own Parameter objects.")
     trained = [parameter for parameter in circuit.parameters if parameter not in given]
     symbols = dict(zip([*given, *trained], angles.inputs(len(given)) + angles.weights(len(trained)), strict=True))
     made = Circuit(circuit.num_qubits)

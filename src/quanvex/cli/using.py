@@ -24,15 +24,9 @@ def predict(
 
     Example: quanvex predict runs/first new-scans/ --out predictions.csv
     """
-    from quanvex.files import private_folder, require_replaceable, write_csv
-    from quanvex.progress import Reporter
-    from quanvex.workflows.predict import load
+    from quanvex.workflows.predict import write_predictions
 
-    require_replaceable(out, "image,status,predicted,")
-    trained = load(run, model=model, variant=variant, device=device)
-    table = trained.predict(sources, heatmaps=heatmaps, layer=layer, reporter=Reporter())
-    private_folder(out.parent)
-    write_csv(out, table)
+    table = write_predictions(run, sources, out, heatmaps, layer, model=model, variant=variant, device=device)
     failed = table[table["status"] != "ok"]
     say(f"Wrote {len(table) - len(failed):,} predictions to {out}.")
     if len(failed):

@@ -9,6 +9,10 @@ from quanvex.data.patients import similar_ids
 from quanvex.data.shortcuts import find_shortcut
 from quanvex.data.survey import OK
 
+# Reports find these in stored runs by their wording.
+CONFLICTING_LABELS = "sets of copies carry different labels."
+SIMILAR_IDS = "sets of patient IDs differ only by a suffix. If each is one person, give it one ID."
+
 
 class Audit:
     def __init__(self, dataset: Dataset) -> None:
@@ -55,12 +59,12 @@ class Audit:
                 test.isin(train).sum(),
                 f"of the {len(test):,} supplied test images have a copy among the training images.",
             ),
-            (len(self.copies_across("label")), "sets of copies carry different labels."),
+            (len(self.copies_across("label")), CONFLICTING_LABELS),
             (len(self.copies_across("patient")), "sets of copies span different patients, who are kept together."),
             (len(self._differing("patient", "part")), "patients lie in more than one supplied split or fold."),
             (
                 len(self.similar_ids),
-                "sets of patient IDs differ only by a suffix. If each is one person, give it one ID.",
+                SIMILAR_IDS,
             ),
             (is_blank(self.readable.thumbnails).sum(), "images are blank."),
         ]

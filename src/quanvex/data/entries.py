@@ -12,7 +12,6 @@ _SPLITS = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing", "holdout"], "test"),
 }
-_HEALTHY = re.compile(r"\b(normal|benign|healthy|neg|negative|controls?|clear|absent|no|not|non\w*|notumou?r)\b")
 
 
 @dataclass(frozen=True)
@@ -59,12 +58,6 @@ def one_spelling(values: Iterable[str]) -> list[str]:
         spellings[re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).casefold())].append(text)
     chosen = {text: variants[0] for variants in spellings.values() for text in variants}
     return [chosen[text] for text in texts]
-
-
-def positive_class(classes: list[str]) -> int:
-    """Of two classes, the one that a test is to detect: that which is not named like health, else the last."""
-    first, last = (bool(_HEALTHY.search(re.sub(r"[\W_]+", " ", name.casefold()))) for name in classes)
-    return 0 if last and not first else 1
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:

@@ -1,4 +1,4 @@
-"""Whose image is this? From a pattern, the table, the header, the study, the folder or the volume, in that order."""
+"""Whose image is this? From a pattern, the table, the header, the case, the study, the folder or the volume."""
 
 import re
 from collections import defaultdict

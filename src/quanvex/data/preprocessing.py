@@ -7,6 +7,7 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 LEVELS = 65535
+LEAST_SPAN = 1e-6  # an image with less range is blank
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -32,7 +33,7 @@ class Preprocessing(BaseModel):
             planes = np.stack([resize(image[..., channel], self.size, self.resample) for channel in range(3)])
         planes = planes.clip(image.min(), image.max())  # bicubic overshoots
         low, span = planes.min(), np.ptp(planes)
-        stretched = (planes - low) * (LEVELS / span if span > 1e-6 else 0)
+        stretched = (planes - low) * (LEVELS / span if span > LEAST_SPAN else 0)
         return np.broadcast_to(np.rint(stretched).astype(np.uint16), self.shape)
 
 

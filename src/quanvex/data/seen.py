@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from quanvex.data.dataset import Dataset
-from quanvex.data.signatures import recognised, signatures
+from quanvex.data.signatures import BYTES, recognised, signatures
 from quanvex.data.survey import THUMBNAIL
 from quanvex.files import digest
 
@@ -19,7 +19,7 @@ class Seen(BaseModel):
 
     @staticmethod
     def of(dataset: Dataset) -> "Seen":
-        hashes = signatures(dataset.thumbnails.reshape(-1, THUMBNAIL, THUMBNAIL))
+        hashes = signatures(dataset.thumbnails)
         patients = {_hashed(patient) for patient in dataset.images["patient"] if patient}
         return Seen(patients=sorted(patients), images=[row.tobytes().hex() for row in hashes])
 
@@ -30,7 +30,7 @@ class Seen(BaseModel):
 
     def among(self, dataset: Dataset) -> np.ndarray:
         """The samples whose group holds a seen patient or a copy of a seen image, under whatever name."""
-        known = np.frombuffer(bytes.fromhex("".join(self.images)), np.uint8).reshape(-1, 32)
+        known = np.frombuffer(bytes.fromhex("".join(self.images)), np.uint8).reshape(-1, BYTES)
         copies = (
             recognised(dataset.thumbnails.reshape(-1, THUMBNAIL, THUMBNAIL), known).reshape(len(dataset), -1).any(1)
         )

@@ -8,6 +8,8 @@ from scipy.stats import chi2_contingency
 
 from quanvex.data.dataset import Dataset
 
+SHORTCUT = "Shortcut:"  # reports find this in stored runs by its wording
+
 
 @dataclass(frozen=True)
 class Shortcut:
@@ -23,8 +25,9 @@ class Shortcut:
         if not self.found:
             return f"No shortcut found: image size and format alone {score}."
         return (
-            f"Shortcut: image size and format alone {score}. Of the {self.unusual:,} images of unusual size or format, "
-            f"{self.unusual_in_class:,} are {self.unusual_class}. A model may learn the source and not the disease."
+            f"{SHORTCUT} image size and format alone {score}. Of the {self.unusual:,} images of unusual size or "
+            f"format, {self.unusual_in_class:,} are {self.unusual_class}. "
+            "A model may learn the source and not the disease."
         )
 
 

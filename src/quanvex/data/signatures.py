@@ -14,6 +14,7 @@ from quanvex.data.copies import is_blank
 from quanvex.data.survey import THUMBNAIL
 
 _BITS = 256
+BYTES = _BITS // 8
 _MOST_DIFFERENT = 28  # bits: a correlation of about 0.94 in the detail
 
 
@@ -30,9 +31,10 @@ def _sides(thumbnails: np.ndarray) -> np.ndarray:
 
 def signatures(thumbnails: np.ndarray) -> np.ndarray:
     """(images, 32) bytes, sorted so that their order says nothing. Blank images get none."""
+    thumbnails = thumbnails.reshape(-1, THUMBNAIL, THUMBNAIL)
     marked = thumbnails[~is_blank(thumbnails)]
     hashes = [np.packbits(_sides(marked[rows]), axis=1) for rows in shards(len(marked))]
-    return np.unique(np.concatenate([np.empty((0, _BITS // 8), np.uint8), *hashes]), axis=0)
+    return np.unique(np.concatenate([np.empty((0, BYTES), np.uint8), *hashes]), axis=0)
 
 
 def recognised(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -10,6 +10,8 @@ from quanvex.data.entries import natural_order
 from quanvex.errors import QuanvexError, listing
 from quanvex.files import digest
 
+PROTOCOLS = ("honest", "paper")
+PAPER_NOTE = "Paper protocol:"  # reports find this in stored runs by its wording
 DEFAULT_FOLDS = 5
 VALIDATION_SHARE = 0.15
 
@@ -100,7 +102,7 @@ def paper_splits(dataset: Dataset, paper: PaperSplit) -> Splits:
     fold = Fold("test", *map(np.flatnonzero, (~test & ~val, val if val.any() else test, test)))
     _require_trainable(dataset, fold)
     leaked = np.isin(dataset.groups[fold.test], dataset.groups[fold.train])
-    note = f"Paper protocol: {leaked.sum():,} of {len(leaked):,} test images have their patient or a copy in training"
+    note = f"{PAPER_NOTE} {leaked.sum():,} of {len(leaked):,} test images have their patient or a copy in training"
     note += "" if val.any() else ", and the test images also serve for validation"
     return Splits((fold,), method, (f"{note}. These scores do not say how the model does on new patients.",))
 

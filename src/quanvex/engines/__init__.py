@@ -1,1 +1,1 @@
-"""Simulators: from a compiled circuit, inputs and weights to expectation values."""
+"""Simulators and backends: from a circuit, inputs and weights to expectation values."""

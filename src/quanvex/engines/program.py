@@ -1,4 +1,4 @@
-"""Compile a circuit to plane rotations of one real vector: the form that every qubit engine runs.
+"""Compile a circuit to plane rotations of one real vector: the form that the exact qubit engines run.
 
 The choice between the real and the imaginary part of an amplitude is treated as one more index bit. A Pauli string,
 times -i or not, is then a signed permutation

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from quanvex.circuits import Angle, Circuit, inputs
 
-_MOST_POINTS = 3**9
+MOST_POINTS = 3**9
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ def factored(angles: Sequence[Angle]) -> tuple[Series, list[Angle]] | None:
     signs = [-1 if part.terms and part.terms[0][1] < 0 else 1 for part in parts]
     counts = Counter(sign * part for sign, part in zip(signs, parts, strict=True) if part.terms)
     series = Series(tuple(counts), tuple(counts.values()))
-    if series.points > _MOST_POINTS:
+    if series.points > MOST_POINTS:
         return None
     stand_ins = dict(zip(counts, inputs(len(counts)), strict=True))
     return series, [

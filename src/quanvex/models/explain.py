@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from quanvex.errors import QuanvexError, unknown
 from quanvex.models.backbones import Backbone, as_channels_first
-from quanvex.models.network import FoldNetwork, Network
+from quanvex.models.network import FoldNetwork, Network, outputs_of
 from quanvex.models.vision import AttentionPool, Tokens
+from quanvex.nn import Quanv2d
 
 SIDE = 64
 _MOST_CHANNELS = 16
@@ -53,7 +54,7 @@ def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds
         # Where no backbone comes first, the image itself may be the last map.
         deep = any(isinstance(module, Backbone) for module in network.modules())
         inputs = [batch if deep else watch(at, batch) for at, batch in enumerate(images)]
-        features = [frozen(batch) for frozen, batch in zip(network.frozen, inputs, strict=True)]
+        features = network.features(*inputs)
         score = torch.stack([fold(*features) for fold in chosen]).gather(2, classes.expand(len(chosen), -1)[..., None])
 
     results = []
@@ -97,11 +98,8 @@ def backbone_layers(network: Network, name: str) -> list[nn.Module]:
 @torch.no_grad()
 def feature_maps(network: Network, images: Sequence[Tensor], name: str) -> Tensor:
     """(N, channels, h, w): the channels of that layer that vary most over each image, for each branch in turn."""
-    outputs: list[Tensor] = []
-    with ExitStack() as hooks:
-        for layer in backbone_layers(network, name):
-            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone())))
-        network.folds[0](*(frozen(batch) for frozen, batch in zip(network.frozen, images, strict=True)))
+    with outputs_of(backbone_layers(network, name)) as outputs:
+        network.folds[0](*network.features(*images))
     if not outputs or any(output.ndim not in (3, 4) for output in outputs):
         raise QuanvexError(f"The layer {name!r} gives no feature map. Choose a block or a convolution.")
     picked = []
@@ -110,3 +108,13 @@ def feature_maps(network: Network, images: Sequence[Tensor], name: str) -> Tenso
         order = maps.flatten(2).var(2, correction=0).argsort(1, descending=True)[:, :_MOST_CHANNELS]
         picked.append(nn.functional.interpolate(maps.take_along_dim(order[..., None, None], 1), (SIDE, SIDE)))
     return torch.cat(picked, 1)
+
+
+@torch.no_grad()
+def quantum_maps(network: Network, images: Sequence[Tensor], fold: int) -> Tensor | None:
+    """(N, channels, h, w) after the first quanvolution of this fold's model, if it has one."""
+    if not (layers := [layer for layer in network.modules() if isinstance(layer, Quanv2d)]):
+        return None
+    with outputs_of(layers) as outputs:
+        network.folds[fold](*network.features(*images))
+    return outputs[0]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from quanvex.data.preprocessing import LEVELS
+from quanvex.data.preprocessing import LEAST_SPAN, LEVELS
 from quanvex.engines.fock import Fock
 from quanvex.errors import QuanvexError, extra
 from quanvex.models.network import Network, circuit_layers
@@ -40,7 +40,7 @@ class _FromResized(nn.Module):
 def _stretched(images: Tensor) -> Tensor:
     low = images.amin((1, 2, 3), keepdim=True)
     span = images.amax((1, 2, 3), keepdim=True) - low
-    factor = torch.where(span > 1e-6, LEVELS / span.clamp(min=1e-6), 0)
+    factor = torch.where(span > LEAST_SPAN, LEVELS / span.clamp(min=LEAST_SPAN), 0)
     return ((images - low) * factor).round() * (1 / LEVELS)
 
 

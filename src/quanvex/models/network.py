@@ -1,7 +1,8 @@
 """A trained model as one module."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import torch
@@ -50,8 +51,11 @@ class Network(nn.Module):
         self.folds = nn.ModuleList(FoldNetwork(plan, classes) for _ in range(folds))
 
     def forward(self, *images: Tensor) -> Tensor:
-        features = [frozen(batch) for frozen, batch in zip(self.frozen, images, strict=True)]
+        features = self.features(*images)
         return torch.stack([fold(*features) for fold in self.folds]).mean(0)
+
+    def features(self, *images: Tensor) -> list[Tensor]:
+        return [frozen(batch) for frozen, batch in zip(self.frozen, images, strict=True)]
 
     def with_circuits(self, change: Callable[[CircuitLayer], nn.Module]) -> Self:
         """A network with each circuit layer changed, which shares every part without one."""
@@ -61,3 +65,13 @@ class Network(nn.Module):
 
 def circuit_layers(module: nn.Module) -> list[CircuitLayer]:
     return [layer for layer in module.modules() if isinstance(layer, CircuitLayer)]
+
+
+@contextmanager
+def outputs_of(layers: Sequence[nn.Module]) -> Iterator[list[Tensor]]:
+    """A list that receives a copy of each output of these layers, as they run."""
+    outputs: list[Tensor] = []
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone())))
+        yield outputs

@@ -14,11 +14,11 @@ from quanvex.engines.backends.ledger import Ledger
 from quanvex.engines.detection import by_products, sampled
 from quanvex.engines.expansions import fixed_expansion
 from quanvex.engines.polynomial import Polynomial
-from quanvex.engines.series import Series, factored_circuit
+from quanvex.engines.series import MOST_POINTS, Series, factored_circuit
 from quanvex.errors import QuanvexError
 from quanvex.files import digest
-from quanvex.models.network import Network, circuit_layers
-from quanvex.nn import Quanv2d
+from quanvex.models.network import Network, circuit_layers, outputs_of
+from quanvex.models.plan import Plan
 from quanvex.nn.base import CircuitLayer
 
 
@@ -26,67 +26,60 @@ from quanvex.nn.base import CircuitLayer
 class Budget:
     circuits: int
     waiting: int  # of those, the ones that no earlier attempt has measured
-    on_grid: bool
+    patches: int  # that grids stand in for
 
 
 class _Measured:
-    """One circuit at one set of weights."""
+    """One circuit at one set of weights: on its grid, or on each row that it is given."""
 
-    def __init__(self, layer: CircuitLayer, ledger: Ledger, data: str) -> None:
+    def __init__(self, layer: CircuitLayer, ledger: Ledger, data: str, patches: int, batches: Sequence[int]) -> None:
         if not isinstance(layer.circuit, Circuit):
             raise QuanvexError("This model's circuit is photonic, and PennyLane's and Qiskit's devices run qubits.")
         self.circuit, self.detector = by_products(layer.circuit)
         self.weights = layer.weight.detach().cpu().double().numpy()
         self.series: Series | None = None
-        if isinstance(layer, Quanv2d):
+        # The name and the number of rows of each measurement.
+        self.parts: list[tuple[Any, int]] = [((data, turn), rows) for turn, rows in enumerate(batches)]
+        if patches > 1:
             if (found := factored_circuit(self.circuit)) is None:
                 raise QuanvexError(
                     "On a backend, a quanvolution is measured on a grid, and this circuit has none: an input is "
-                    "multiplied by a weight, or the grid would pass 19,683 points."
+                    f"multiplied by a weight, or the grid would pass {MOST_POINTS:,} points."
                 )
             self.series, self.circuit = found
-        self.ledger, self._data = ledger, data
+            self.parts = [("grid", self.series.points)]
+        self._ledger = ledger
         self._answers: dict[str, Tensor] = {}
-
-    def parts(self, batches: Sequence[int]) -> list[tuple[Any, int]]:
-        """The name and the number of rows of each measurement, given the size of each batch that the layer gets."""
-        return (
-            [("grid", self.series.points)] if self.series else [((self._data, at), n) for at, n in enumerate(batches)]
-        )
 
     def values(self, x: Tensor) -> Tensor:
         """The network's copies ask in turn about the same rows, which are measured once."""
         rows = x.detach().cpu().double().numpy()
         if (key := hashlib.sha256(rows.tobytes()).hexdigest()) not in self._answers:
             # Named by their turn, since the last digits of the rows may differ when the work is taken up again.
-            name = "grid" if self.series else (self._data, len(self._answers))
-            self._answers[key] = torch.from_numpy(self.ledger.measure(self.circuit, self.weights, name, rows))
+            name, _ = self.parts[len(self._answers)]
+            self._answers[key] = torch.from_numpy(self._ledger.measure(self.circuit, self.weights, name, rows))
         return self._answers[key]
 
 
 class OnBackend:
-    def __init__(self, network: Network, ledger: Ledger, data: str) -> None:
-        """`data` names the samples that the network will be given."""
-        self._network, self._ledger = network, ledger
-        grids: dict[str, _Measured] = {}
+    def __init__(self, network: Network, plan: Plan, ledger: Ledger, data: str, batches: Sequence[Sequence[int]]):
+        """`data` names the samples to come. `batches` has their sizes for the frozen layers, then for each fold."""
+        self._network, self._ledger, each = network, ledger, _patches_a_sample(network, plan)
         self._measured: dict[CircuitLayer, _Measured] = {}
-        for place, layer in enumerate(circuit_layers(network)):
-            own = _Measured(layer, ledger, digest(data, place))
-            # Folds share a fixed quanvolution, and its grid.
-            key = digest(own.circuit.to_dict(), own.weights.tolist())
-            self._measured[layer] = grids.setdefault(key, own) if own.series else own
-
-    def budget(self, batches: Sequence[Sequence[int]]) -> Budget:
-        """Given, for each fold, the size of each batch that it will see."""
-        sizes = {
-            layer: own for fold, own in zip(self._network.folds, batches, strict=True) for layer in circuit_layers(fold)
-        }
-        distinct = {own: sizes.get(layer, []) for layer, own in self._measured.items()}
-        parts = [(own, *part) for own, seen in distinct.items() for part in own.parts(seen)]
-        return Budget(
+        grids: dict[str, _Measured] = {}
+        patches = 0
+        for part, sizes in zip([network.frozen, *network.folds], batches, strict=True):
+            for layer in circuit_layers(part):
+                own = _Measured(layer, ledger, digest(data, len(self._measured)), each[layer], sizes)
+                if own.series:  # folds share a fixed quanvolution, and so its grid
+                    own = grids.setdefault(digest(own.circuit.to_dict(), own.weights.tolist()), own)
+                    patches += each[layer] * sum(sizes)
+                self._measured[layer] = own
+        parts = [(own, *part) for own in dict.fromkeys(self._measured.values()) for part in own.parts]
+        self.budget = Budget(
             sum(rows * len(bases(own.circuit)) for own, _, rows in parts),
-            sum(self._ledger.waiting(own.circuit, own.weights, name, rows) for own, name, rows in parts),
-            any(own.series for own in distinct),
+            sum(ledger.waiting(own.circuit, own.weights, name, rows) for own, name, rows in parts),
+            patches,
         )
 
     def network(self, *, redrawn: bool = False) -> Network:
@@ -107,3 +100,11 @@ class OnBackend:
             return layer.running(polynomials[own], None)
 
         return self._network.with_circuits(change)
+
+
+@torch.no_grad()
+def _patches_a_sample(network: Network, plan: Plan) -> dict[CircuitLayer, int]:
+    layers, device = circuit_layers(network), next(network.buffers()).device
+    with outputs_of(layers) as outputs:
+        network(*(torch.zeros(1, *branch.preprocessing.shape, device=device) for branch in plan.branches))
+    return {layer: own.numel() // layer.circuit.n_outputs for layer, own in zip(layers, outputs, strict=True)}

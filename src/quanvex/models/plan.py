@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from quanvex.circuits import Noise, circuit_from_dict
+from quanvex.circuits import BaseCircuit, Noise, circuit_from_dict
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.training.settings import Training
 from quanvex.training.thresholds import Decision
@@ -51,6 +51,11 @@ class Plan(_Value):
         return [described["circuit"] for described in self._circuit_layers]
 
     @property
+    def circuit(self) -> BaseCircuit:
+        """The first."""
+        return circuit_from_dict(self.circuits[0])
+
+    @property
     def noise(self) -> Noise:
         """That which its circuits were trained under."""
         return Noise(**next((described.get("noise", {}) for described in self._circuit_layers), {}))
@@ -79,6 +84,15 @@ class Plan(_Value):
             (branch,) = branches
             branches, head = [branch.model_copy(update={"frozen": []})], branch.frozen + head
         return self.model_copy(update={"branches": branches, "head": head})
+
+
+def member_name(recipe: str, control: str) -> str:
+    """As in the `model` column. The quantum model's control is empty."""
+    return f"{recipe}:{control}".rstrip(":")
+
+
+def control_of(member: str) -> str:
+    return member.partition(":")[2]
 
 
 def layer(name: str, /, **arguments: Any) -> dict[str, Any]:

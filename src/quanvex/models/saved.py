@@ -11,10 +11,11 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
 
+from quanvex.circuits import BaseCircuit
 from quanvex.errors import QuanvexError, listing, unknown
 from quanvex.files import write
 from quanvex.models.network import Network
-from quanvex.models.plan import Plan
+from quanvex.models.plan import Plan, control_of
 
 FORMAT = 1
 INDEX = "model.json"
@@ -30,6 +31,11 @@ class SavedModel(BaseModel):
     folds: int
     threshold: float | None  # the mean over the folds
     weights: dict[str, str]  # from a submodule's path in `Network` to its file's stem
+
+    def require_circuit(self) -> BaseCircuit:
+        if not self.plan.circuits:
+            raise QuanvexError(f"{self.model} is classical: it has no circuit.")
+        return self.plan.circuit
 
     def network(self, folder: Path) -> Network:
         """With any noise that it was trained under, but the mean of endless shots, so an image has one answer."""
@@ -98,7 +104,7 @@ def open_models(run: Path) -> tuple[Path, list[SavedModel]]:
 
 def choose_model(models: list[SavedModel], name: str | None, variant: str | None) -> SavedModel:
     """The one model that fits. Without a name, controls do not count."""
-    fitting = [saved for saved in models if (saved.model == name if name else ":" not in saved.model)]
+    fitting = [saved for saved in models if (saved.model == name if name else not control_of(saved.model))]
     if not fitting:
         raise unknown("model", str(name), dict.fromkeys(saved.model for saved in models))
     if variant is not None:

@@ -2,14 +2,11 @@
 
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
-from quanvex.papers.judging import beats, fewer_epochs, reaches
-from quanvex.papers.measured import Measured, spread
-from quanvex.papers.paper import Done, Paper, Setup
-from quanvex.report import diagnostics, figures, tables
-from quanvex.report.reproduction import (
+from quanvex.papers.findings import (
     APART,
     FAILED,
     HELD,
@@ -22,12 +19,18 @@ from quanvex.report.reproduction import (
     Section,
     four_ways,
 )
+from quanvex.papers.judging import beats, fewer_epochs, reaches
+from quanvex.papers.measured import Measured, spread
+from quanvex.papers.paper import Done, Paper, Setup, results_of
+from quanvex.report import diagnostics, figures, tables
 from quanvex.stats.comparison import ALPHA
 
 _ACCURACY = 0.9807
 _OPTIMISERS = {"sgd": "SGD", "adam": "Adam", "adaptive": "adaptive SGD"}
 _MODELS = {"": "HQCNN", "cnn": "CNN"}
 _PROTOCOLS = (UNDER_ITS_PROTOCOL, APART)
+
+Runs = dict[str, tuple[Measured, Measured]]
 
 
 class Adaptive(Paper):
@@ -42,8 +45,16 @@ class Adaptive(Paper):
         return [setup for pair in self._optimisers.values() for setup in pair]
 
     def findings(self, done: Done) -> Findings:
-        runs = {name: (done[paper], done[honest]) for name, (paper, honest) in self._optimisers.items()}
+        runs = results_of(self._optimisers, done)
         adaptive = runs["adaptive"]
+        # As in the paper, one accuracy is the finishing line for all six: that of the CNN with plain SGD.
+        lines = [own.outcome("cnn").curves("val_accuracy").mean(0).max() - 0.01 for own in runs["sgd"]]
+        epochs = {
+            (control, name): [own.epochs_to(line, control) for own, line in zip(pair, lines, strict=True)]
+            for control in _MODELS
+            for name, pair in runs.items()
+        }
+        proposed = epochs["", "adaptive"]
         headline = pd.DataFrame(
             {"Model": f"{model}, {_OPTIMISERS[name]}", "Paper": f"{_ACCURACY:.2%}" * (pair is adaptive and not control)}
             | four_ways(
@@ -55,23 +66,18 @@ class Adaptive(Paper):
         claims = [
             Claim.of(
                 f"HQCNN with adaptive SGD reaches {_ACCURACY:.2%}",
-                lambda own: reaches(_ACCURACY, own.row()["metrics"]["accuracy"]),
+                lambda own: reaches(_ACCURACY, own.estimate()),
                 adaptive,
             ),
             Claim.of("It is more accurate than the CNN", lambda own: beats(own, "cnn"), adaptive),
-            Claim.of(
-                "It converges in fewer epochs than the CNN",
-                lambda own: fewer_epochs(own.convergence(), own.convergence("cnn")),
-                adaptive,
-            ),
-            Claim(
-                "It converges in fewer epochs with adaptive SGD than with SGD",
-                *(fewer_epochs(a.convergence(), b.convergence()) for a, b in zip(adaptive, runs["sgd"], strict=True)),
-            ),
+            Claim("It converges in fewer epochs than the CNN", *map(fewer_epochs, proposed, epochs["cnn", "adaptive"])),
+            Claim("It converges in fewer epochs than with SGD", *map(fewer_epochs, proposed, epochs["", "sgd"])),
             Claim.of("After the first fifth of training, it leads the CNN at every epoch", _leads, adaptive),
             Claim.of("An epoch on a CPU takes less time than the CNN's", _epoch_time, adaptive),
             Claim.of(
-                "Our question: the circuit beats a convolution of like size", lambda own: beats(own, "classical"), adaptive
+                "Our question: the circuit beats a convolution of like size",
+                lambda own: beats(own, "classical"),
+                adaptive,
             ),
         ]
         text = (
@@ -79,7 +85,9 @@ class Adaptive(Paper):
             "the paper's has 14.75 million weights, and the paper does not give it."
         )
         return Findings(
-            Section("Accuracy", text, {"accuracy": headline}), claims, [_convergence(runs), _per_epoch(runs)]
+            Section("Accuracy", text, {"accuracy": headline}),
+            claims,
+            [_convergence(runs, epochs, lines), _per_epoch(runs)],
         )
 
 
@@ -100,10 +108,10 @@ def _epoch_time(measured: Measured) -> Judgement:
     return Judgement(UNTESTED, f"{ours:.2f} s, against {theirs:.2f} s for a CNN of only {weights:,} weights")
 
 
-def _convergence(runs: dict[str, tuple[Measured, Measured]]) -> Section:
+def _convergence(runs: Runs, epochs: dict[tuple[str, str], list[np.ndarray]], lines: list[float]) -> Section:
     table = pd.DataFrame(
         {"Model": f"{model}, {_OPTIMISERS[name]}", "Weights": f"{pair[0].row(control)['weights']['head']:,}"}
-        | {title: spread(own.convergence(control), 1, "", 1) for title, own in zip(_PROTOCOLS, pair, strict=True)}
+        | {title: spread(own, 1, "", 1) for title, own in zip(_PROTOCOLS, epochs[control, name], strict=True)}
         | {"Seconds per epoch": f"{pair[0].row(control)['seconds']['per_epoch']:.2f}"}
         for control, model in _MODELS.items()
         for name, pair in runs.items()
@@ -117,14 +125,15 @@ def _convergence(runs: dict[str, tuple[Measured, Measured]]) -> Section:
         }
         drawn[f"convergence-{at + 1}"] = figures.bands(curves, f"Validation accuracy, {title.lower()}", percent=True)
     text = (
-        "Epochs to come within one point of the model's own best validation accuracy, as the mean and deviation over "
-        "seeds. The paper gives 63 for HQCNN with adaptive SGD, 70 for HQCNN with SGD, and 100 for the CNN. Seconds "
-        "are under its protocol, on the device that trained the run."
+        f"Epochs to reach a validation accuracy of {lines[0]:.1%} under the paper's protocol and {lines[1]:.1%} kept "
+        "apart, which is one point below the best of the CNN with SGD. A model that never does counts one more than it "
+        "trained; ± is the deviation over seeds. The paper gives 63 for HQCNN with adaptive SGD, 70 with SGD, and 100 "
+        "for the CNN. Seconds are under its protocol, on the device that trained the run."
     )
     return Section("Convergence", text, {"convergence": table}, drawn)
 
 
-def _per_epoch(runs: dict[str, tuple[Measured, Measured]]) -> Section:
+def _per_epoch(runs: Runs) -> Section:
     made, drawn = [], {}
     for at, title in enumerate(_PROTOCOLS):
         tests = [

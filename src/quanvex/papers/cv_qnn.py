@@ -1,5 +1,6 @@
 """The experiments of Sonawane et al.: its Tables 1 to 7."""
 
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,11 +12,7 @@ from quanvex.analysis.truncation import Gradients, gradients_at
 from quanvex.circuits import cv_qnn
 from quanvex.data.dataset import Dataset
 from quanvex.errors import QuanvexError
-from quanvex.papers.judging import beats, higher_over_seeds
-from quanvex.papers.measured import Measured, spread
-from quanvex.papers.paper import Done, Paper, Setup
-from quanvex.report import figures
-from quanvex.report.reproduction import (
+from quanvex.papers.findings import (
     APART,
     FAILED,
     HELD,
@@ -24,8 +21,12 @@ from quanvex.report.reproduction import (
     Findings,
     Judgement,
     Section,
-    four_ways,
+    with_control,
 )
+from quanvex.papers.judging import beats, higher_over_seeds
+from quanvex.papers.measured import Measured, spread
+from quanvex.papers.paper import Done, Paper, Setup, results_of
+from quanvex.report import figures
 from quanvex.report.tables import p_text
 from quanvex.stats.seeds import wilcoxon
 
@@ -78,7 +79,7 @@ class CvQnn(Paper):
         return [setup for pair in self._shapes.values() for setup in pair]
 
     def findings(self, done: Done) -> Findings:
-        runs = {shape: (done[paper], done[honest]) for shape, (paper, honest) in self._shapes.items()}
+        runs = results_of(self._shapes, done)
         best, squeezing = runs[_BEST], runs[_BEST][0].experiment.settings["squeezing"]
         wide = gradients_at(cv_qnn(4, 2, full=True, squeezing=squeezing, blocks=256), 5, _GRADIENT_DRAWS)
         narrow = gradients_at(cv_qnn(squeezing=squeezing), 5, _GRADIENT_DRAWS)
@@ -89,7 +90,7 @@ class CvQnn(Paper):
 
         claims = [
             ahead("Table 1: four modes beat two", _BEST, _NARROW),
-            Claim.of("Table 2: at cutoff 5, two modes stay at chance", _at_chance, runs[Shape(2, 5)]),
+            Claim.of("Table 2: at cutoff 5, two modes cannot fit the training data", _at_chance, runs[Shape(2, 5)]),
             ahead("Table 3: the local readout beats the global one", _NARROW, _GLOBAL),
             Claim("Table 4: a second layer changes little", *map(_little_gain, runs[_DEEP], runs[_NARROW])),
             ahead("Table 5: at two modes, the full layer is better", _FULL[_NARROW], _NARROW),
@@ -103,10 +104,9 @@ class CvQnn(Paper):
         headline = pd.DataFrame(
             [
                 {"Score": "Validation AUC", "Paper": f"{_PUBLISHED[_BEST]:.2f}%"}
-                | four_ways(*(spread(own.kept("val_auc", control)) for control in ("", "classical") for own in best)),
+                | with_control(best, lambda own, control: spread(own.kept("val_auc", control))),
                 *(
-                    {"Score": title, "Paper": figure}
-                    | four_ways(*(own.score(control, metric) for control in ("", "classical") for own in best))
+                    {"Score": title, "Paper": figure} | with_control(best, partial(Measured.score, metric=metric))
                     for title, metric, figure in [("Test AUC", "auc", ""), ("Test accuracy", "accuracy", "100%")]
                 ),
             ]
@@ -121,9 +121,10 @@ class CvQnn(Paper):
 
 
 def _at_chance(measured: Measured) -> Judgement:
-    accuracy = measured.kept("val_balanced_accuracy")
-    verdict = HELD if accuracy.mean() < 0.5 + _CHANCE_MARGIN else FAILED
-    return Judgement(verdict, f"balanced validation accuracy {spread(accuracy)}")
+    accuracy, labels = measured.kept("accuracy"), measured.results.samples["label"]
+    chance = labels.value_counts(normalize=True).max()
+    verdict = HELD if accuracy.mean() < chance + _CHANCE_MARGIN else FAILED
+    return Judgement(verdict, f"training accuracy {spread(accuracy, digits=1)}, where chance is {chance:.0%}")
 
 
 def _little_gain(deep: Measured, shallow: Measured) -> Judgement:

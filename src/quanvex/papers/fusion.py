@@ -8,10 +8,7 @@ from quanvex.data.cases import unpaired
 from quanvex.data.dataset import Dataset
 from quanvex.errors import size_text
 from quanvex.models.recipes.fusion import ALONE
-from quanvex.papers.judging import beats, beats_all, beats_models, reaches
-from quanvex.papers.measured import Measured
-from quanvex.papers.paper import Done, Paper, Setup
-from quanvex.report.reproduction import (
+from quanvex.papers.findings import (
     APART,
     UNDER_ITS_PROTOCOL,
     UNTESTED,
@@ -21,10 +18,13 @@ from quanvex.report.reproduction import (
     Section,
     four_ways,
 )
-from quanvex.study.footprint import step_memory
+from quanvex.papers.footprint import step_memory
+from quanvex.papers.judging import beats, beats_all, beats_models, reaches
+from quanvex.papers.measured import Measured
+from quanvex.papers.paper import Done, Paper, Setup
 
-_ACCURACY = 0.9212
-# In per cent. Table 8 has the fused and the single figures, and Table 6 those without the circuit.
+# In per cent. Table 8 has the fused and the single figures, and Table 6 those without the circuit. They are at
+# the size whose time is that of Table 9. Table 4 has the accuracy, hours and memory of its best backbone at each size.
 _BACKBONES = {
     "repvgg": (92.12, 87.5, 89.21),
     "vgg16": (89.16, 84.5, 85.21),
@@ -33,7 +33,8 @@ _BACKBONES = {
     "xception": (83.12, 78.5, 74.25),
     "resnet50": (79.45, 75.0, 65.25),
 }
-_SIZES = {224: "85.00%, 1.45 h, 2.45 GB", 448: "92.00%, 2.32 h, 3.16 GB", 1024: "92.80%, 3.24 h, 4.23 GB"}
+_SIZES = {448: (92.0, 2.32, 3.16), 224: (85.0, 1.45, 2.45), 1024: (92.8, 3.24, 4.23)}
+_MAIN_SIZE, _MAIN_BACKBONE = 448, "repvgg"
 _FEWEST_IMAGES = 100  # of a class in one modality, for a test of the claims
 
 
@@ -91,13 +92,8 @@ class Fusion(Paper):
         alone = [ALONE + own for own in self._modalities] * (len(self._modalities) > 1)
         not_run = Judgement(UNTESTED, "not run")
 
-        def fused(measured: Measured, control: str) -> bool:
-            return f"{self.RECIPE}:{control}" in measured.experiment.members
-
         def fusion(measured: Measured) -> Judgement:
-            return (
-                beats_all(measured, alone) if alone and fused(measured, alone[0]) else Judgement(UNTESTED, "no pairs")
-            )
+            return beats_all(measured, alone) if _is_fused(measured) else Judgement(UNTESTED, "no pairs")
 
         def apart(runs: list[Measured], control: str) -> str:
             return "; ".join(
@@ -114,7 +110,7 @@ class Fusion(Paper):
         )
         ablations = pd.DataFrame(
             {"Backbone": name, "Model": title, "Paper": published(name, column), UNDER_ITS_PROTOCOL: own.score(control)}
-            | {APART: apart(rest, control) if not control or fused(rest[0], control) else ""}
+            | {APART: apart(rest, control) if control not in alone or _is_fused(rest[0]) else ""}
             for name, (own, *rest) in backbones.items()
             for title, control, column in [
                 ("whole", "", 0),
@@ -123,15 +119,11 @@ class Fusion(Paper):
             ]
         )
         largest, smallest = sizes[max(sizes)], sizes[min(sizes)]
-        on = f", on {self._apart[0]} alone when kept apart" * bool(self._apart[0])
+        on = f", and on {self._apart[0]} alone when kept apart" * bool(self._apart[0])
         claims = [
+            Claim("Accuracy is as published", self._accuracy(paper), self._accuracy(honest[0])),
             Claim.of(
-                f"Accuracy is {_ACCURACY:.2%}{on}",
-                lambda own: reaches(_ACCURACY, own.row()["metrics"]["accuracy"]),
-                (paper, honest[0]),
-            ),
-            Claim.of(
-                f"The circuit helps: it beats a classical layer{on}",
+                "The circuit helps: it beats a classical layer",
                 lambda own: beats(own, "classical"),
                 (paper, honest[0]),
             ),
@@ -141,7 +133,8 @@ class Fusion(Paper):
             ),
             Claim("It beats other quantum models", not_run, beats_models(others[0], others[1:])),
         ]
-        text = f"At {self.settings['image_size']} pixels. The claims are judged with {next(iter(backbones))}."
+        text = f"At {self.settings['image_size']} pixels; the paper's figures are at {_MAIN_SIZE}. "
+        text += f"The claims are judged with {next(iter(backbones))}{on}."
         if self._apart[0]:
             text += " No patient has both modalities, so with patients kept apart each stands alone."
         return Findings(
@@ -154,6 +147,18 @@ class Fusion(Paper):
             ],
             self._too_little(),
         )
+
+    def _accuracy(self, measured: Measured) -> Judgement:
+        """Against the paper's figure for this backbone, size and number of modalities, if it has one."""
+        name, size, fused = self.settings["backbone"].lower(), self.settings["image_size"], _is_fused(measured)
+        if size == _MAIN_SIZE and name in _BACKBONES:
+            figure = _BACKBONES[name][0 if fused else 1]
+        elif size in _SIZES and name == _MAIN_BACKBONE and fused:
+            figure = _SIZES[size][0]
+        else:
+            return Judgement(UNTESTED, f"{measured.score()}; the paper has no figure for {name} at {size} pixels")
+        found = reaches(figure / 100, measured.estimate())
+        return Judgement(found.verdict, f"{found.evidence}, against {figure:.2f}%")
 
     def _too_little(self) -> str:
         least_side, problems = min(_SIZES), []
@@ -168,12 +173,16 @@ class Fusion(Paper):
         return f"This data cannot test the paper's claims: {'; '.join(problems)}." * bool(problems)
 
 
+def _is_fused(measured: Measured) -> bool:
+    return len(measured.experiment.plan.branches) > 1
+
+
 def _sizes(sizes: dict[int, Measured]) -> Section:
     def row(size: int, measured: Measured) -> dict[str, str]:
         seconds, branches = measured.row()["seconds"], measured.outcome().member.plan.branches
         return {
             "Size": str(size),
-            "Paper": _SIZES.get(size, ""),
+            "Paper": "{:.2f}%, {} h, {} GB".format(*_SIZES[size]) if size in _SIZES else "",
             UNDER_ITS_PROTOCOL: measured.score(),
             "Classical": measured.score("classical"),
             "Seconds to train": f"{seconds['front'] + seconds['head'] / len(measured.experiment.seeds):.0f}",
@@ -184,7 +193,9 @@ def _sizes(sizes: dict[int, Measured]) -> Section:
         "Seconds are for the front ends and one seed. Memory is the most that tensors hold during one step of a front "
         "end on a CPU. The paper's figures are from a GPU, over 550 epochs."
     )
-    return Section("Image size, time and memory", text, {"sizes": pd.DataFrame(row(*own) for own in sizes.items())})
+    return Section(
+        "Image size, time and memory", text, {"sizes": pd.DataFrame(row(*own) for own in sorted(sizes.items()))}
+    )
 
 
 def _others(models: list[Measured], modality: str) -> Section:

@@ -1,15 +1,16 @@
 """The experiments of Khan et al.: three versions of the circuit, and the results per class."""
 
+from functools import partial
 from typing import ClassVar
 
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
+from quanvex.papers.findings import APART, UNDER_ITS_PROTOCOL, Claim, Findings, Judgement, Section, with_control
 from quanvex.papers.judging import beats, reaches
 from quanvex.papers.measured import Measured
-from quanvex.papers.paper import Done, Paper, Setup
+from quanvex.papers.paper import Done, Paper, Setup, results_of
 from quanvex.report import figures
-from quanvex.report.reproduction import APART, UNDER_ITS_PROTOCOL, Claim, Findings, Judgement, Section, four_ways
 from quanvex.report.tables import estimate_text
 
 _ACCURACY = 0.9147
@@ -28,35 +29,32 @@ class Hqcnn(Paper):
         return [setup for pair in self._circuits.values() for setup in pair]
 
     def findings(self, done: Done) -> Findings:
-        circuits = {name: (done[paper], done[honest]) for name, (paper, honest) in self._circuits.items()}
+        circuits = results_of(self._circuits, done)
         ring = circuits["ring"]
         classes = ring[0].results.manifest.classes
         published = [
             next((own for name, own in _RECALLS.items() if name in label.casefold()), None) for label in classes
         ]
         headline = pd.DataFrame(
-            {"Circuit": name, "Paper": f"{_ACCURACY:.2%}"}
-            | four_ways(*(own.score(control) for control in ("", "classical") for own in pair))
+            {"Circuit": name, "Paper": f"{_ACCURACY:.2%}"} | with_control(pair, Measured.score)
             for name, pair in circuits.items()
         )
 
-        def recall(measured: Measured, label: int, control: str = "") -> str:
-            return estimate_text(measured.row(control)["metrics"]["sensitivity"][label])
+        def recall(label: int, measured: Measured, control: str) -> str:
+            return estimate_text(measured.estimate(control, "sensitivity")[label])
 
         per_class = pd.DataFrame(
             {"Circuit": name, "Class": label, "Paper": "" if published[at] is None else f"{published[at]:.1%}"}
-            | four_ways(*(recall(own, at, control) for control in ("", "classical") for own in pair))
+            | with_control(pair, partial(recall, at))
             for name, pair in circuits.items()
             for at, label in enumerate(classes)
         )
 
         def recalls(measured: Measured, at: int, figure: float) -> Judgement:
-            return reaches(figure, measured.row()["metrics"]["sensitivity"][at])
+            return reaches(figure, measured.estimate("", "sensitivity")[at])
 
         claims = [
-            Claim.of(
-                f"Accuracy is {_ACCURACY:.2%}", lambda own: reaches(_ACCURACY, own.row()["metrics"]["accuracy"]), ring
-            ),
+            Claim.of(f"Accuracy is {_ACCURACY:.2%}", lambda own: reaches(_ACCURACY, own.estimate()), ring),
             *(
                 Claim(f"Recall for {label} is {figure:.1%}", *(recalls(own, at, figure) for own in ring))
                 for at, (label, figure) in enumerate(zip(classes, published, strict=True))

@@ -4,12 +4,14 @@ from dataclasses import asdict
 
 import numpy as np
 
+from quanvex.papers.findings import FAILED, HELD, NOT_SHOWN, UNTESTED, WITHIN, Judgement
 from quanvex.papers.measured import Measured
-from quanvex.report.reproduction import FAILED, HELD, NOT_SHOWN, WITHIN, Judgement
 from quanvex.report.tables import Summary, estimate_text, p_text, points
 from quanvex.report.verdict import hardest
 from quanvex.stats.comparison import ALPHA, BETTER, WORSE, compare
 from quanvex.stats.seeds import t_test, wilcoxon
+
+_SEEDS_FOR_WILCOXON = 6  # with fewer, its p cannot fall below 0.05
 
 
 def reaches(figure: float, estimate: Summary) -> Judgement:
@@ -43,6 +45,8 @@ def higher_over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Judgement:
     differences = ours[:seeds] - theirs[:seeds]
     if not np.isfinite(differences).all():
         return Judgement(NOT_SHOWN, "undefined")
+    if seeds < _SEEDS_FOR_WILCOXON:
+        return Judgement(UNTESTED, f"{100 * differences.mean():+.2f} points, but Wilcoxon's test needs six seeds")
     test = wilcoxon(ours[:seeds], theirs[:seeds])
     evidence = f"{100 * differences.mean():+.2f} points, Wilcoxon p {p_text(test.p)}"
     return Judgement(_verdict(test.p, (test.rank_biserial or 0) > 0), evidence)

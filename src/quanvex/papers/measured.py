@@ -1,12 +1,12 @@
 """One trained experiment's results, as the papers report them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from quanvex.report.tables import Summary, estimate_text
 from quanvex.report.verdict import rows_of
-from quanvex.stats.seeds import epochs_to_converge
 from quanvex.study.folder import Experiment
 from quanvex.study.results import Outcome, Results
 
@@ -29,8 +29,11 @@ class Measured:
         name = self.outcome(control).model
         return next(row for row in rows_of(self.experiment, self.summary["models"]) if row["model"] == name)
 
+    def estimate(self, control: str = "", metric: str = "accuracy") -> Any:
+        return self.row(control)["metrics"][metric]
+
     def score(self, control: str = "", metric: str = "accuracy") -> str:
-        return estimate_text(self.row(control)["metrics"][metric], metric)
+        return estimate_text(self.estimate(control, metric), metric)
 
     def comparison(self, control: str) -> Summary:
         return next(row for row in rows_of(self.experiment, self.summary["comparisons"]) if row["control"] == control)
@@ -44,11 +47,10 @@ class Measured:
         values = [[own["epochs"][own["kept"] - 1][measure] for own in folds] for folds in self.outcome(control).facts]
         return np.array(values, float).mean(1)
 
-    def convergence(self, control: str = "") -> np.ndarray:
-        """For each seed, the mean over folds of the epochs to converge."""
-        facts = self.outcome(control).facts
-        epochs = [[epochs_to_converge([e["val_accuracy"] for e in own["epochs"]]) for own in folds] for folds in facts]
-        return np.mean(epochs, 1)
+    def epochs_to(self, accuracy: float, control: str = "") -> np.ndarray:
+        """For each seed, the first epoch whose validation accuracy is as high, or one past the last if none is."""
+        reached = self.outcome(control).curves("val_accuracy") >= accuracy
+        return np.where(reached.any(1), reached.argmax(1), reached.shape[1]) + 1.0
 
 
 def spread(values: np.ndarray, scale: float = 100, unit: str = "%", digits: int = 2) -> str:

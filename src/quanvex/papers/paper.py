@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from quanvex.data.dataset import Dataset
 from quanvex.errors import QuanvexError
 from quanvex.models.recipe import setting_name
 from quanvex.models.recipes import RECIPES
+from quanvex.papers.findings import Findings
 from quanvex.papers.measured import Measured
-from quanvex.report.reproduction import Findings
 
-PROTOCOLS = ("paper", "honest")
+K = TypeVar("K")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,10 @@ class Setup:
 
 Pair = tuple[Setup, Setup]  # under the paper's protocol, and with patients and copies kept apart
 Done = Mapping[Setup, Measured]
+
+
+def results_of(pairs: Mapping[K, Pair], done: Done) -> dict[K, tuple[Measured, Measured]]:
+    return {key: (done[paper], done[honest]) for key, (paper, honest) in pairs.items()}
 
 
 class Paper:
@@ -58,8 +62,8 @@ class Paper:
         self.changes = {name: (own, full[name]) for name, own in shown.items() if own != full[name]}
 
     def both(self, controls: Sequence[str] | None = None, **settings: Any) -> Pair:
-        paper, honest = (Setup(protocol, self.RECIPE, self.settings | settings, controls) for protocol in PROTOCOLS)
-        return paper, honest
+        own = self.RECIPE, self.settings | settings, controls
+        return Setup("paper", *own), Setup("honest", *own)
 
     def setups(self, dataset: Dataset) -> list[Setup]:
         """The experiments on this data. `findings` gets their results."""

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
-from quanvex.data.entries import positive_class
 from quanvex.report.figures import canvas, label_of, legend_above, line, short
 from quanvex.report.tables import Summary
 from quanvex.stats.resampling import Predictions
 from quanvex.study.results import Outcome
+from quanvex.training.thresholds import positive_class
 
 _RATES = np.linspace(0, 1, 201) ** 2  # dense where good models differ
 _BINS = 10

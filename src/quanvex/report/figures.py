@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from quanvex.models.plan import control_of
 from quanvex.report.html import data_uri
 from quanvex.report.tables import Summary
 from quanvex.study.results import Outcome
@@ -70,7 +71,7 @@ def short(name: str) -> str:
 
 
 def label_of(model: str) -> str:
-    return short(model.partition(":")[2] or model)
+    return short(control_of(model) or model)
 
 
 def against_controls(models: Sequence[Summary]) -> Figure:

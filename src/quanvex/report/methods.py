@@ -1,10 +1,11 @@
 """A methods paragraph, from what the run really did."""
 
-from quanvex.circuits import circuit_from_dict
+from quanvex.data.splits import PAPER_NOTE
 from quanvex.models.plan import Branch
 from quanvex.models.recipes import RECIPES
 from quanvex.report.tables import Summary
 from quanvex.report.verdict import described
+from quanvex.stats.resampling import RESAMPLES
 from quanvex.study.folder import Experiment
 from quanvex.training.settings import Training
 
@@ -18,8 +19,8 @@ _KEPT = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc"
 
 
 def methods(experiment: Experiment, summary: Summary) -> str:
-    data, plan = summary["data"], experiment.members[experiment.model].plan
-    circuit = circuit_from_dict(plan.circuits[0])
+    data, plan = summary["data"], experiment.plan
+    circuit = plan.circuit
     classes = ", ".join(f"{name} {count:,}" for name, count in data["classes"].items())
     patients = f" from {data['patients']:,} patients" if data["patients"] else " without patient IDs"
     apart = (
@@ -28,11 +29,7 @@ def methods(experiment: Experiment, summary: Summary) -> str:
         else f"All {'images of a patient and all ' * bool(data['patients'])}detected copies of an image were kept on "
         "one side of every split, including the validation split"
     )
-    controls = [
-        f"{name.partition(':')[2]} ({described(name.partition(':')[2], member)})"
-        for name, member in experiment.members.items()
-        if name != experiment.model
-    ]
+    controls = [f"{name} ({described(name, member)})" for name, member in experiment.controls.items()]
     seeds, cut = ", ".join(map(str, experiment.seeds)), ""
     if plan.decision:
         aim = (
@@ -44,7 +41,7 @@ def methods(experiment: Experiment, summary: Summary) -> str:
     cutoff = next((own["cutoff"] for own in plan.head if own.get("cutoff")), None)
     sentences = [
         f"We used {data['samples']:,} samples{patients} ({classes}), with {summary['splits']['method']}. {apart}.",
-        *(note for note in summary["notes"] if note.startswith("Paper protocol")),
+        *(note for note in summary["notes"] if note.startswith(PAPER_NOTE)),
         *map(_front, plan.branches),
         RECIPES[experiment.model].methods,
         f"The {experiment.model} model's circuit had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, "
@@ -53,8 +50,9 @@ def methods(experiment: Experiment, summary: Summary) -> str:
         f"It was trained {_training(plan.training)}, once for each of the seeds {seeds}.",
         f"Probabilities were calibrated on validation data{cut}.",
         f"The controls, on the same folds and seeds, were: {'; '.join(controls)}.",
-        "Intervals (95%) come from 1,000 resamples of whole patients or groups of copies. Each control was compared "
-        "on balanced accuracy, paired by sample, with a standard error over groups and seeds, and Holm's correction.",
+        f"Intervals (95%) come from {RESAMPLES:,} resamples of whole patients or groups of copies.",
+        "Each control was compared on balanced accuracy, paired by sample, with a standard error over groups and "
+        "seeds, and Holm's correction.",
         f"We used Quanvex {summary['versions']['quanvex']} with PyTorch {summary['versions']['torch']}.",
     ]
     return " ".join(sentences)

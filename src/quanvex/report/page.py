@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from quanvex.analysis import analyse
-from quanvex.circuits import BaseCircuit, circuit_from_dict
+from quanvex.circuits import BaseCircuit
 from quanvex.circuits.drawing import draw
 from quanvex.errors import QuanvexError
 from quanvex.report import figures, tables
@@ -59,16 +59,15 @@ def answers_table(answers: Sequence[dict[str, Any]]) -> pd.DataFrame:
 
 def _section(sheet: Sheet, summary: Summary) -> dict[str, Any]:
     experiment = sheet.experiment
-    controls = {name.partition(":")[2]: member for name, member in experiment.members.items() if ":" in name}
     return {
         "title": tables.titled(experiment.model, experiment.variant),
         "experiment": experiment,
-        "controls": {control: described(control, member) for control, member in controls.items()},
+        "controls": {control: described(control, member) for control, member in experiment.controls.items()},
         "tables": sheet.tables,
         "figures": {name: figures.inline(figure) for name, figure in sheet.figures.items()},
         "remarks": tables.remarks(rows_of(experiment, summary["models"]), list(summary["data"]["classes"])),
         "methods": sheet.methods,
-        "circuit": _circuit(circuit_from_dict(experiment.members[experiment.model].plan.circuits[0])),
+        "circuit": _circuit(experiment.plan.circuit),
     }
 
 

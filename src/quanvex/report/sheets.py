@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 from matplotlib.figure import Figure
 
+from quanvex.models.recipe import DEFAULT_VARIANT
 from quanvex.report import diagnostics, figures, tables
 from quanvex.report.methods import methods
 from quanvex.report.tables import Summary
@@ -24,7 +25,7 @@ class Sheet:
 def make_sheet(experiment: Experiment, results: Results, summary: Summary) -> Sheet:
     """Call it, and save its figures, inside `figures.style()`."""
     classes, outcomes = results.manifest.classes, [own for own in results.outcomes if own.experiment is experiment]
-    models = [model | {"variant": "default"} for model in rows_of(experiment, summary["models"])]
+    models = [model | {"variant": DEFAULT_VARIANT} for model in rows_of(experiment, summary["models"])]
     seed_tests = rows_of(experiment, summary["seed_tests"])
     made = {
         "comparisons": tables.comparisons(rows_of(experiment, summary["comparisons"])),

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from quanvex.models.plan import member_name
 from quanvex.models.recipe import DEFAULT_VARIANT
 
 Summary = dict[str, Any]
@@ -144,7 +145,7 @@ def left_out(counts: dict[str, int]) -> list[str]:
 
 def overview(summary: Summary) -> pd.DataFrame:
     """What the command line prints."""
-    verdicts = {(f"{row['model']}:{row['control']}", row["variant"]): row for row in summary["comparisons"]}
+    verdicts = {(member_name(row["model"], row["control"]), row["variant"]): row for row in summary["comparisons"]}
     rows = []
     for model in summary["models"]:
         metrics, row = model["metrics"], verdicts.get((model["model"], model["variant"]))

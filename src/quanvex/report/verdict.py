@@ -1,13 +1,13 @@
 """The answers on the report's first screen, in words."""
 
-import re
-
+from quanvex.data.audit import CONFLICTING_LABELS, SIMILAR_IDS
+from quanvex.data.shortcuts import SHORTCUT
 from quanvex.models.recipes.fusion import ALONE
 from quanvex.report.tables import Summary, points
 from quanvex.stats.comparison import BETTER, WORSE
 from quanvex.study.folder import Experiment, Member
 
-_URGENT = re.compile("^Shortcut|differ only by a suffix|different labels")  # findings that the splits do not mend
+_URGENT = (SHORTCUT, SIMILAR_IDS, CONFLICTING_LABELS)  # findings that the splits do not mend
 
 CONTROLS = {
     "classical": "the circuit replaced by a classical layer of like size",
@@ -42,7 +42,7 @@ def verdict(experiment: Experiment, summary: Summary) -> tuple[str, str]:
     rows = [
         row
         for row in rows_of(experiment, summary["comparisons"])
-        if not experiment.members[f"{experiment.model}:{row['control']}"].plan.circuits
+        if not experiment.controls[row["control"]].plan.circuits
     ]
     closest = hardest(rows)
     gap = (
@@ -63,7 +63,7 @@ def verdict(experiment: Experiment, summary: Summary) -> tuple[str, str]:
 
 
 def cautions(experiments: list[Experiment], summary: Summary) -> list[str]:
-    found = [*summary["notes"], *(line for line in summary["data"]["audit"] if _URGENT.search(line))]
+    found = [*summary["notes"], *(line for line in summary["data"]["audit"] if any(words in line for words in _URGENT))]
     if summary["protocol"] != "paper":
         kept = "patient and no copy of an image" if summary["data"]["patients"] else "copy of an image"
         found.append(f"No {kept} that could be identified lies on both sides of a split, validation included.")
@@ -79,5 +79,5 @@ def cautions(experiments: list[Experiment], summary: Summary) -> list[str]:
 
 
 def simulated(experiments: list[Experiment]) -> str:
-    noisy = any(own.members[own.model].plan.noise.given() for own in experiments)
+    noisy = any(own.plan.noise.given() for own in experiments)
     return f"All circuits were simulated, {'with the noise that their settings name' if noisy else 'without noise'}."

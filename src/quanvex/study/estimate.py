@@ -19,9 +19,9 @@ from quanvex.files import digest
 from quanvex.models.layers import build, output_shape
 from quanvex.models.plan import Blueprint, Branch
 from quanvex.study.schedule import Pending
-from quanvex.study.tasks import apply_frozen, runnable, seeded
+from quanvex.study.tasks import apply_frozen, runnable
 from quanvex.study.workspace import Workspace, as_tensor
-from quanvex.training.devices import precision
+from quanvex.training.devices import precision, seeded
 from quanvex.training.loop import count_batches
 from quanvex.training.optimisers import make_optimiser
 from quanvex.training.settings import Training

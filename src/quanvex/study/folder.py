@@ -15,14 +15,13 @@ from pydantic import BaseModel, ValidationError
 
 from quanvex.data.dataset import Dataset
 from quanvex.data.splits import Splits
-from quanvex.errors import QuanvexError, listing
-from quanvex.files import PARTIAL, private_folder, write, write_json
-from quanvex.models.plan import Plan
+from quanvex.errors import QuanvexError
+from quanvex.files import PARTIAL, private_folder, require_only, write, write_json
+from quanvex.models.plan import Plan, control_of
 from quanvex.models.saved import FORMAT, read_versioned
 
 _LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 _LOCK = ".quanvex-lock"
-_LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class Member(BaseModel):
@@ -46,6 +45,15 @@ class Experiment(BaseModel):
     @property
     def seeds(self) -> list[int]:
         return list(self.members[self.model].results)
+
+    @property
+    def plan(self) -> Plan:
+        """Of the quantum model."""
+        return self.members[self.model].plan
+
+    @property
+    def controls(self) -> dict[str, Member]:
+        return {control_of(name): member for name, member in self.members.items() if name != self.model}
 
 
 class Manifest(BaseModel):
@@ -81,6 +89,10 @@ class RunFolder:
         self.path, self.tasks, self.models = path, path.absolute() / "tasks", path.absolute() / "model"
         self.samples, self._manifest = self.tasks / "samples.json", path / "run.json"
 
+    @property
+    def is_run(self) -> bool:
+        return self._manifest.is_file()
+
     def result(self, key: str) -> Path:
         return self.tasks / f"{key}.safetensors"
 
@@ -98,7 +110,7 @@ class RunFolder:
             ) from error
 
     def read(self) -> Manifest:
-        if not self._manifest.is_file():
+        if not self.is_run:
             raise QuanvexError(f"{self.path} is not a run. Give a folder that `quanvex train` has written.")
         try:
             return Manifest.model_validate(read_versioned(self._manifest))
@@ -110,19 +122,17 @@ class RunFolder:
 
     def require_usable(self) -> None:
         """Refuse a path that holds anything but a run."""
-        if self._manifest.is_file():
+        if self.is_run:
             self.read()
         elif self.path.is_dir():
-            others = sorted(p.name for p in self.path.iterdir() if p.name not in _LITTER and p.suffix != PARTIAL)
-            if others:
-                raise QuanvexError(f"{self.path} holds other files ({listing(others, 3)}). Choose a new folder.")
+            require_only(self.path, lambda name: name == _LOCK)
         elif self.path.exists():
             raise QuanvexError(f"{self.path} is a file. Choose a new folder.")
 
     def continued(self, new: Manifest) -> Manifest:
         """The stored manifest if it is of the same data and splits, or `new` if there is none."""
         self.require_usable()
-        if not self._manifest.is_file():
+        if not self.is_run:
             return new
         old = self.read()
         if old.protocol != new.protocol and "search" in old.protocol + new.protocol:

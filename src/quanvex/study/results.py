@@ -13,6 +13,7 @@ from quanvex.data.dataset import Dataset
 from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError
 from quanvex.files import write_json
+from quanvex.models.plan import control_of
 from quanvex.stats.resampling import Predictions
 from quanvex.study.folder import Experiment, Member, RunFolder
 from quanvex.training.thresholds import decide
@@ -27,7 +28,7 @@ class Outcome:
     predictions: Predictions
     thresholds: np.ndarray | None  # (seeds, samples): that of the fold which tested the sample
     extras: dict[str, np.ndarray]  # (seeds, samples): "kept_norm" or "uncertainty"
-    facts: list[list[dict[str, Any]]]  # per seed and fold: "epochs", "kept", "seconds", "weights", "circuit_weights"
+    facts: list[list[dict[str, Any]]]  # per seed and fold: what `HeadTask` stores beside its arrays
     fronts: list[list[dict[str, Any]]]  # the same, per fold and tuned branch
 
     @property
@@ -47,7 +48,7 @@ class Outcome:
 
     @property
     def control(self) -> str:
-        return self.model.partition(":")[2]
+        return control_of(self.model)
 
 
 def save_samples(folder: RunFolder, dataset: Dataset, splits: Splits) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,19 +24,11 @@ from quanvex.models.plan import Branch, Plan, Tuning
 from quanvex.models.saved import arrays_of, load_weights, save_weights, weights_path
 from quanvex.nn import QuantumLayer
 from quanvex.study.workspace import Workspace, as_tensor
-from quanvex.training.devices import fast_bfloat16
+from quanvex.training.devices import seeded, uses_bfloat16
 from quanvex.training.loop import Inputs, fit, infer
 
 _MOST_ROWS_TO_FIT = 20_000
 _ROWS_TO_FIT_A_FRONT = 100  # each of which holds hundreds of tokens
-
-
-@contextmanager
-def seeded(device: torch.device, *names: Any) -> Iterator[None]:
-    """Random numbers that depend on `names` alone, and leave the caller's as they were."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.manual_seed(int(digest(*names)[:15], 16))
-        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +66,7 @@ def apply_frozen(frozen: nn.Module, rows: np.ndarray, branch: Branch, device: to
 
 
 def _frozen_type(branch: Branch, device: torch.device) -> torch.dtype:
-    return torch.bfloat16 if branch.mixed_precision and fast_bfloat16(device) else torch.float32
+    return torch.bfloat16 if uses_bfloat16(device, branch.mixed_precision) else torch.float32
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from quanvex.data.survey import content_key
 from quanvex.files import digest
 from quanvex.models.plan import Branch
 from quanvex.study.folder import RunFolder
-from quanvex.training.devices import fast_bfloat16
+from quanvex.training.devices import uses_bfloat16
 
 T = TypeVar("T")
 
@@ -47,9 +47,9 @@ class Workspace:
         """The shards that the frozen layers give, which are the pixels if there are none."""
         if not branch.frozen:
             return self.pixel_paths(branch)
-        bfloat16 = branch.mixed_precision and fast_bfloat16(self.device)
-        recipe = branch.model_dump(include={"preprocessing", "frozen", "storage"})
-        return self._paths("features", branch.modality, [recipe, bfloat16])
+        bfloat16 = uses_bfloat16(self.device, branch.mixed_precision)
+        made_by = branch.model_dump(include={"preprocessing", "frozen", "storage"})
+        return self._paths("features", branch.modality, [made_by, bfloat16])
 
     def features(self, branch: Branch, slot: int = 0) -> Callable[[np.ndarray], Tensor]:
         paths = self.feature_paths(branch)
@@ -64,9 +64,9 @@ class Workspace:
             self._held[slot] = name, make()
         return self._held[slot][1]
 
-    def _paths(self, part: str, modality: str, recipe: Any) -> list[Path]:
+    def _paths(self, part: str, modality: str, made_by: Any) -> list[Path]:
         if modality not in self._contents:
             images = self.dataset.view(modality)
             self._contents[modality] = [content_key(images[rows], self.dataset.window) for rows in shards(len(images))]
-        folder, name = self.caches[part], digest(recipe)
+        folder, name = self.caches[part], digest(made_by)
         return [folder / f"{digest(content, name)}.npy" for content in self._contents[modality]]

@@ -1,12 +1,14 @@
-"""Where and at what precision to compute."""
+"""Where, at what precision and with which random numbers to compute."""
 
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 
 from quanvex.errors import QuanvexError
+from quanvex.files import digest
 
 
 def check_device(name: str) -> torch.device:
@@ -26,5 +28,17 @@ def fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
+def uses_bfloat16(device: torch.device, mixed: bool) -> bool:
+    return mixed and fast_bfloat16(device)
+
+
 def precision(device: torch.device, mixed: bool) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=mixed and fast_bfloat16(device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, mixed))
+
+
+@contextmanager
+def seeded(device: torch.device, *names: Any) -> Iterator[None]:
+    """Random numbers that depend on `names` alone, and leave the caller's as they were."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.manual_seed(int(digest(*names)[:15], 16))
+        yield

@@ -1,7 +1,11 @@
 """Where to cut a probability, chosen on validation data."""
 
+import re
+
 import numpy as np
 from pydantic import BaseModel, ConfigDict
+
+_HEALTHY = re.compile(r"\b(normal|benign|healthy|neg|negative|controls?|clear|absent|no|not|non\w*|notumou?r)\b")
 
 
 class Decision(BaseModel):
@@ -32,3 +36,9 @@ def decide(probabilities: np.ndarray, decision: Decision | None, threshold: np.n
     if decision is None or threshold is None:
         return probabilities.argmax(-1)
     return np.where(probabilities[..., decision.positive] >= threshold, decision.positive, 1 - decision.positive)
+
+
+def positive_class(classes: list[str]) -> int:
+    """Of two classes, the one that a test is to detect: that which is not named like health, else the last."""
+    first, last = (bool(_HEALTHY.search(re.sub(r"[\W_]+", " ", name.casefold()))) for name in classes)
+    return 0 if last and not first else 1

@@ -1,1 +1,1 @@
-"""What users ask for, one file each. The command line only parses, calls these and prints."""
+"""What users ask for. The command line only parses, calls these and prints."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from quanvex.circuits import READY, BaseCircuit, circuit_from_dict, load_circuit
+from quanvex.circuits import READY, BaseCircuit, load_circuit
 from quanvex.circuits.qasm import OPENING, to_qasm
 from quanvex.errors import QuanvexError
 from quanvex.files import private_folder, require_replaceable, write
@@ -41,12 +41,11 @@ def _circuits(source: str, model: str | None, variant: str | None) -> list[tuple
     if path.is_dir():
         folder, models = open_models(path)
         saved = choose_model(models, model, variant)
-        if not saved.plan.circuits:
-            raise QuanvexError(f"{saved.model} is classical: it has no circuit.")
+        saved.require_circuit()
         trained = [(layer.circuit, layer.weight.tolist()) for layer in circuit_layers(saved.network(folder))]
         return [own for at, own in enumerate(trained) if own not in trained[:at]]
     if source not in RECIPES:
         raise QuanvexError(f"{source} is not a file, a run, or one of {', '.join([*READY, *RECIPES])}.")
     recipe = RECIPES[source]
     plans = recipe.plans(recipe.settings(), Problem(["negative", "positive"], 1000, [], paper=False))
-    return [(circuit_from_dict(plans[""].circuits[0]), None)]
+    return [(plans[""].circuit, None)]

@@ -19,12 +19,13 @@ from quanvex.report.evaluation import backend_table, evaluation_page, sweep_tabl
 from quanvex.report.html import OPENING
 from quanvex.stats.metrics import confusion
 from quanvex.stats.resampling import Predictions, estimates
-from quanvex.study.tasks import seeded
+from quanvex.training.devices import seeded
 from quanvex.workflows.measuring import Measuring, open_ledger
 from quanvex.workflows.predict import load
 from quanvex.workflows.scoring import Scoring
 from quanvex.workflows.sweeps import Sweep, swept
 
+_MEASUREMENTS = "measurements.json"
 _OPENINGS = {
     "evaluation.html": OPENING,
     "evaluation.csv": "image,patient,label,status,",
@@ -83,7 +84,9 @@ def evaluate(  # type: ignore[misc]
     reporter, folder = Reporter(quiet=quiet), Path(out).expanduser()
     if backend is None and shots is not None:
         raise QuanvexError("--shots is for a --backend. To simulate shots, use --sweep shots=100,1000.")
-    for name, opening in (_OPENINGS | ({} if backend is None else {"measurements.json": '{\n "backend"'})).items():
+    if (folder / _MEASUREMENTS).exists():
+        raise QuanvexError(f"{folder} holds a backend's measurements, which are never replaced. Choose a new folder.")
+    for name, opening in _OPENINGS.items():
         require_replaceable(folder / name, opening)
     trained = load(run, model=model, variant=variant, device=device)
     noisy = swept(trained, sweep)
@@ -127,7 +130,7 @@ def evaluate(  # type: ignore[misc]
     write_json(folder / "evaluation.json", results)
     write(folder / "evaluation.html", evaluation_page(results))
     if measuring:
-        measuring.keep(folder / "measurements.json")
+        measuring.keep(folder / _MEASUREMENTS)
     return Evaluation(folder / "evaluation.html", results, table)
 
 

@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from quanvex.errors import QuanvexError
-from quanvex.files import private_folder, write
+from quanvex.files import private_folder, require_replaceable, write
 from quanvex.models.export import PRODUCER, to_onnx
 from quanvex.workflows.predict import load
 
@@ -22,12 +21,7 @@ def export(
 ) -> Export:
     """One graph from resized images to the calibrated probabilities of `predict`. It is written only if it agrees."""
     path = Path(onnx).expanduser()
-    if path.is_dir():
-        raise QuanvexError(f"{path} is a folder. Give the name of a file.")
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if file.read(4 + len(PRODUCER))[4:] != PRODUCER.encode():  # the second field, after ONNX's version
-                raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")
+    require_replaceable(path, PRODUCER, offset=4)  # the second field, after ONNX's version
     trained = load(run, model=model, variant=variant)
     content, difference = to_onnx(trained.saved, trained.network)
     private_folder(path.parent)

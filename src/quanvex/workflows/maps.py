@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quanvex.errors import QuanvexError, listing
-from quanvex.files import private_folder, write
+from quanvex.files import private_folder, require_only, write
 from quanvex.models.explain import backbone_layers, feature_maps, heat_maps
 from quanvex.models.network import Network
 from quanvex.report.pictures import encoded, mosaic, overlay
@@ -22,9 +21,7 @@ class MapWriter:
     def __init__(self, folder: Path, network: Network, layer: str | None) -> None:
         if layer is not None:
             backbone_layers(network, layer)
-        earlier = [path for path in private_folder(folder).iterdir() if not path.name.startswith(".")]
-        if others := sorted(path.name for path in earlier if not _OURS.fullmatch(path.name)):
-            raise QuanvexError(f"{folder} holds other files ({listing(others, 3)}). Choose a new folder for the maps.")
+        require_only(private_folder(folder), lambda name: name.startswith(".") or _OURS.fullmatch(name))
         self._folder, self._network, self._layer = folder, network, layer
 
     def __call__(self, rows: list[int], names: list[str], images: list[Tensor], predicted: np.ndarray) -> None:

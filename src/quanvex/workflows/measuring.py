@@ -1,19 +1,14 @@
 """Score a saved model with its circuits on a backend, beside the same model without noise."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from quanvex.circuits import Noise
 from quanvex.engines.backends import as_backend
 from quanvex.engines.backends.ledger import Ledger
-from quanvex.errors import QuanvexError
 from quanvex.files import digest, write_json
-from quanvex.models.network import circuit_layers
 from quanvex.models.on_backend import OnBackend
 from quanvex.stats.resampling import Predictions, estimates
 from quanvex.workflows.predict import Model
@@ -24,8 +19,7 @@ REDRAWS = 100
 
 
 def open_ledger(model: Model, backend: Any, shots: int | None, folder: Path) -> Ledger:
-    if not model.saved.plan.circuits:
-        raise QuanvexError(f"{model.saved.model} is classical: it has no circuit to run on a backend.")
+    model.saved.require_circuit()
     shots = DEFAULT_SHOTS if shots is None else shots
     Noise(shots=shots)
     return Ledger(as_backend(backend), int(shots), folder / "unfinished")
@@ -35,9 +29,8 @@ class Measuring:
     def __init__(self, scoring: Scoring, ledger: Ledger) -> None:
         self._network, self._ledger = scoring.model.network, ledger
         data = digest(scoring.dataset.fingerprint, scoring.statuses, scoring.model.saved.weights)
-        self._on_backend = OnBackend(self._network, ledger, data)
-        self._budget = self._on_backend.budget(scoring.batches())
-        self._patches = _patches(scoring) if self._budget.on_grid else None
+        self._on_backend = OnBackend(self._network, scoring.model.saved.plan, ledger, data, scoring.batches())
+        self._budget = self._on_backend.budget
 
     def __str__(self) -> str:
         circuits, waiting, shots = self._budget.circuits, self._budget.waiting, self._ledger.shots
@@ -45,7 +38,7 @@ class Measuring:
             f"{waiting:,} circuits of {shots:,} shots on {self._ledger.backend.name}: {waiting * shots:,} shots in all"
         )
         text += f", with {circuits - waiting:,} more circuits kept from an unfinished attempt" * (waiting < circuits)
-        return text + (f". Their grid stands in for {self._patches:,} patches." if self._patches else ".")
+        return text + (f". Their grid stands in for {self._budget.patches:,} patches." if self._budget.patches else ".")
 
     def networks(self) -> list[Any]:
         """Without noise, on the backend, and then with the backend's counts drawn again."""
@@ -59,7 +52,7 @@ class Measuring:
             "name": self._ledger.backend.name,
             "shots": self._ledger.shots,
             "circuits": self._budget.circuits,
-            "patches": self._patches,
+            "patches": self._budget.patches,
             "metrics": estimates(measured),
             "noiseless_metrics": estimates(exact),
             "changed": int((measured.predicted != exact.predicted).sum()),
@@ -73,22 +66,3 @@ class Measuring:
         ledger = self._ledger
         write_json(path, {"backend": ledger.backend.name, "shots": ledger.shots, "jobs": list(ledger.jobs.values())})
         ledger.close()
-
-
-@torch.no_grad()
-def _patches(scoring: Scoring) -> int:
-    """How many the scored samples have, over every quanvolution that they pass."""
-    network, plan = scoring.model.network, scoring.model.saved.plan
-    each: dict[nn.Module, int] = {}
-
-    def count(layer: Any, _: Any, maps: torch.Tensor) -> None:
-        each[layer] = maps.numel() // layer.circuit.n_outputs
-
-    with ExitStack() as hooks:
-        for layer in circuit_layers(network):
-            hooks.enter_context(layer.register_forward_hook(count))
-        device = next(network.buffers()).device
-        network(*(torch.zeros(1, *branch.preprocessing.shape, device=device) for branch in plan.branches))
-    samples = [int(scoring.scored.sum()), *(sum(own) for own in scoring.batches())]
-    parts = zip([network.frozen, *network.folds], samples, strict=True)
-    return sum(each[layer] * seen for part, seen in parts for layer in circuit_layers(part))

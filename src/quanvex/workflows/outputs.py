@@ -11,7 +11,7 @@ from quanvex.data.dataset import Dataset
 from quanvex.files import write, write_csv, write_json
 from quanvex.models.saved import FORMAT, INDEX, SavedModel
 from quanvex.report import tables
-from quanvex.report.cases import cases_page
+from quanvex.report.gallery import cases_page
 from quanvex.report.page import report_page
 from quanvex.report.verdict import verdict
 from quanvex.study.folder import RunFolder

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from quanvex.data.sources import read_source
 from quanvex.data.survey import OK, frames_of, list_images
 from quanvex.data.tables import read_table
 from quanvex.errors import QuanvexError, listing
+from quanvex.files import private_folder, require_replaceable, write_csv
 from quanvex.images import ImageError, is_image, split_frame
 from quanvex.models.saved import SavedModel, choose_model, open_models
 from quanvex.progress import QUIET, Reporter
@@ -36,6 +38,17 @@ def load(run: Source, *, model: str | None = None, variant: str | None = None, d
     """Open a run, or a copy of its `model` folder. `model` may name a control, such as `hqcnn:classical`."""
     folder, models = open_models(Path(run).expanduser())
     return Model(choose_model(models, model, variant), folder, check_device(device))
+
+
+def write_predictions(
+    run: Source, sources: Iterable[Source], out: Path, heatmaps: Source | None, layer: str | None, **choice: Any
+) -> pd.DataFrame:
+    """`load` and `predict`, into a CSV file. Only an earlier such file is replaced."""
+    require_replaceable(out, "image,status,predicted,")
+    table = load(run, **choice).predict(sources, heatmaps=heatmaps, layer=layer, reporter=Reporter())
+    private_folder(out.parent)
+    write_csv(out, table)
+    return table
 
 
 class Model:

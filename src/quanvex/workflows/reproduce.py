@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,21 +17,22 @@ from quanvex.errors import QuanvexError
 from quanvex.files import claim_folder, require_claimable, write
 from quanvex.models.recipes import RECIPES
 from quanvex.papers import paper_named
+from quanvex.papers.findings import Findings
 from quanvex.papers.measured import Measured
 from quanvex.papers.paper import Paper, Setup
 from quanvex.progress import Reporter
 from quanvex.report import figures
 from quanvex.report.exports import export
-from quanvex.report.reproduction import Findings, reproduction_page
+from quanvex.report.reproduction import reproduction_page
 from quanvex.report.tables import Summary
 from quanvex.report.verdict import cautions
-from quanvex.study.estimate import Estimate, estimate
+from quanvex.study.estimate import Estimate
 from quanvex.study.executors import executor
 from quanvex.study.folder import Experiment, RunFolder
 from quanvex.study.results import Results
 from quanvex.study.schedule import joining
 from quanvex.training.devices import check_device
-from quanvex.workflows.job import Job
+from quanvex.workflows.addition import Addition, Work
 from quanvex.workflows.request import checked_seeds, read_request
 
 _QUICK = "This is the quick size. It shows that everything runs, and is too small to test the paper's claims."
@@ -65,6 +67,7 @@ def reproduce(
     `paper` is a recipe's name. `fusion-vqc` takes one DATA per modality, or one table with a `modality` column. The
     other arguments are those of `train`, and calling it again finishes what is missing. A dry run returns the estimate.
     """
+    started = time.perf_counter()
     reporter, folder, place = Reporter(quiet=quiet), Path(out).expanduser(), check_device(device)
     source = paper_named(paper)(settings or {}, quick=quick)
     seeds = checked_seeds(source.SEEDS[: 2 if quick else None] if seeds is None else seeds)
@@ -80,38 +83,35 @@ def reproduce(
     ]
     dataset = sets[0] if len(sets) == 1 else as_modalities(sets, list(map(_name_of, data)))
 
-    jobs: dict[str, Job] = {}
+    additions: dict[str, Addition] = {}
     places: dict[Setup, tuple[str, Experiment]] = {}
     for setup in source.setups(dataset):
         name = "-".join(filter(None, [setup.protocol, re.sub(r"[^\w-]", "_", setup.modality)]))
-        request = read_request(setup.model, None, setup.settings, None, patient_pattern, window)
-        if name not in jobs:
+        request = read_request(setup.model, None, setup.settings, None, None, None)
+        if name not in additions:
             own_folds = None if setup.protocol == "paper" else folds
             options: Any = {"seeds": seeds, "protocol": setup.protocol, "folds": own_folds, "skip": skip_unreadable}
-            jobs[name] = Job(_part(dataset, setup), RECIPES[paper], RunFolder(folder / name), place, **options)
+            additions[name] = Addition(
+                _part(dataset, setup), RECIPES[paper], RunFolder(folder / name), place, **options
+            )
             reporter.say(f"{name}:")
-            jobs[name].describe(reporter)
-        job = jobs[name]
-        experiment = request.experiment(request.grid[0], job.problem, setup.controls)
-        same = (own for own in job.wanted if (own.model, own.shown) == (experiment.model, experiment.shown))
+            additions[name].describe(reporter)
+        addition = additions[name]
+        experiment = request.experiment(request.grid[0], addition.problem, setup.controls)
+        same = (own for own in addition.wanted if (own.model, own.shown) == (experiment.model, experiment.shown))
         if (earlier := next(same, None)) is None:
-            job.wanted.append(experiment)
+            addition.wanted.append(experiment)
         places[setup] = name, earlier or experiment
 
-    tasks = [job.pending() for job in jobs.values()]
-    needs = sum((estimate(job.space, own) for job, own in zip(jobs.values(), tasks, strict=True)), Estimate())
+    work = Work(list(additions.values()))
     if dry_run:
-        return needs
-    next(iter(jobs.values())).require_room(needs)
-    count = sum(len(own.heads) for own in tasks)
-    reporter.say(f"{count:,} models to train: {needs}." if count else "Everything is trained already.")
-    for own in tasks:
-        own.require_weights()
+        return work.estimate
+    work.prepare(reporter)
     claim_folder(folder, mark)
     with executor(cluster, reporter) as execute:
-        summaries = {name: job.run(execute, reporter).results for name, job in jobs.items()}
+        summaries = {name: addition.run(execute, reporter, started).results for name, addition in additions.items()}
 
-    results = {name: Results(folder / name) for name in jobs}
+    results = {name: Results(folder / name) for name in additions}
     done = {
         setup: Measured(joining(results[name].manifest, experiment), results[name], summaries[name])
         for setup, (name, experiment) in places.items()
@@ -120,7 +120,13 @@ def reproduce(
         findings = source.findings(done)
         findings = replace(findings, obstacle=f"{_QUICK * quick} {findings.obstacle}".strip())
         runs = {name: _about(own, summaries[name]) for name, own in results.items()}
-        _write(folder, findings, paper=source, differences=_differences(source, dataset, seeds), runs=runs)
+        _write(
+            folder,
+            findings,
+            paper=source,
+            differences=_differences(source, dataset, next(iter(done.values())).experiment.seeds),
+            runs=runs,
+        )
     (headline,) = findings.headline.tables.values()
     return Reproduction(folder / "report.html", headline, findings.claims_table(), findings.obstacle)
 
@@ -158,8 +164,8 @@ def _about(results: Results, summary: Summary) -> list[str]:
 
 
 def _write(folder: Path, findings: Findings, **context: Any) -> None:
-    write(folder / "report.html", reproduction_page(findings, **context))
     sections = [findings.headline, *findings.sections]
     made = {name: table for section in sections for name, table in section.tables.items()}
     drawn = {name: figure for section in sections for name, figure in section.figures.items()}
+    write(folder / "report.html", reproduction_page(drawn, findings=findings, **context))
     export(folder / "report", made | {"claims": findings.claims_table()}, drawn)

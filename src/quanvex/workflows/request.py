@@ -1,4 +1,4 @@
-"""What `train` and `search` are asked for: a recipe, and its settings from a file and from the call."""
+"""What a training command is asked for: a recipe, and its settings from a file and from the call."""
 
 import os
 import tomllib
@@ -17,6 +17,7 @@ from quanvex.data.decoding import Window
 from quanvex.data.seen import Seen
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
+from quanvex.models.plan import member_name
 from quanvex.models.recipe import Problem, Recipe, Settings, setting_name
 from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
 from quanvex.progress import Reporter
@@ -56,7 +57,7 @@ class Request:
             variant=settings.variant + f",controls={digest(own_settings)[:4]}" * bool(own_settings),
             settings=settings.model_dump(mode="json"),
             shown=settings.shown(),
-            members={f"{name}:{control}".rstrip(":"): member for control, member in members.items()},
+            members={member_name(name, control): member for control, member in members.items()},
         )
 
 

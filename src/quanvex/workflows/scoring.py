@@ -20,6 +20,7 @@ from quanvex.models.saved import load_signatures
 from quanvex.progress import Reporter
 from quanvex.report import tables
 from quanvex.stats.resampling import Predictions
+from quanvex.study.folder import RunFolder
 from quanvex.study.results import Results
 from quanvex.training.thresholds import decide
 from quanvex.workflows.predict import Model
@@ -49,12 +50,14 @@ class Scoring:
             raise QuanvexError(
                 f"The model's classes are {listing(model.classes)}, but the data has {listing(self.dataset.classes)}."
             )
-        reasons = [images["seen"].to_numpy(bool), images["near"].to_numpy(bool), self.labels < 0]
-        self.statuses: list[str] = np.select(reasons, [COPY, NEAR_COPY, OTHER_CLASS], OK).tolist()
+        seen, near = (images[column].to_numpy(bool, copy=True) for column in ("seen", "near"))
+        if own_run := self._own_run():  # which knows of training images that have no hash, such as blank ones
+            seen[[row for fold in own_run.folds.values() for row in fold["train"] + fold["val"]]] = True
+        self.statuses: list[str] = np.select([seen, near, self.labels < 0], [COPY, NEAR_COPY, OTHER_CLASS], OK).tolist()
         self._parts = [_Part(np.flatnonzero(self.scored), range(saved.folds), saved.threshold)]
         self.notes, self.held_out = list(self.dataset.notes), OK not in self.statuses
         if self.held_out:
-            self._hold_out()
+            self._hold_out(own_run)
 
     @property
     def scored(self) -> np.ndarray:
@@ -64,10 +67,14 @@ class Scoring:
     def left_out(self) -> dict[str, int]:
         return pd.Series(self.statuses)[~self.scored].value_counts().to_dict()
 
-    def _hold_out(self) -> None:
-        run, saved = self.model.folder.parent, self.model.saved
-        results = Results(run) if (run / "run.json").is_file() else None
-        if results is None or results.manifest.data != self.dataset.fingerprint:
+    def _own_run(self) -> Results | None:
+        """The run that the model lies in, if it was on this very data."""
+        folder = RunFolder(self.model.folder.absolute().parent)
+        return Results(folder.path) if folder.is_run and folder.read().data == self.dataset.fingerprint else None
+
+    def _hold_out(self, results: Results | None) -> None:
+        saved = self.model.saved
+        if results is None:
             raise QuanvexError(
                 f"Nothing is left to score. {' '.join(tables.left_out(self.left_out))} For the run's held-out images, "
                 "give the whole run folder, with the DATA and options that it was trained on."
@@ -81,11 +88,10 @@ class Scoring:
         self.statuses, self.notes = np.where(tested, OK, NEVER_HELD_OUT).tolist(), results.manifest.notes
 
     def batches(self) -> list[list[int]]:
-        """For each fold, the number of rows in each call of its head."""
-        return [
-            [len(part.rows[own]) for part in self._parts if fold in part.folds for own in shards(len(part.rows))]
-            for fold in range(self.model.saved.folds)
-        ]
+        """The number of rows in each call of the frozen layers' circuits, and then in each call of each fold's."""
+        sizes = [(part, len(part.rows[own])) for part in self._parts for own in shards(len(part.rows))]
+        folds = range(self.model.saved.folds)
+        return [[rows for _, rows in sizes], *([rows for part, rows in sizes if at in part.folds] for at in folds)]
 
     @torch.no_grad()
     def run(self, networks: Sequence[Network], reporter: Reporter) -> list[Predictions]:
@@ -96,10 +102,13 @@ class Scoring:
         work = [(part, part.rows[own]) for part in self._parts for own in shards(len(part.rows))]
         for part, wanted in reporter.track(work, "Predicting", len(work)):
             batches = list(model.batches(views, wanted, self.statuses))
-            rows, fronts = [row for own, _ in batches for row in own], None
+            rows = [row for own, _ in batches for row in own]
             for at, network in enumerate(networks if rows else []):
                 folds: Any = [network.folds[fold] for fold in part.folds]
-                if fronts is None or circuit_layers(network.frozen):
+                if circuit_layers(network.frozen):
+                    images = (torch.cat(own) for own in zip(*(images for _, images in batches), strict=True))
+                    fronts = _fronts(network, folds, [list(images)])
+                elif not at:  # in small batches, which suit a backbone
                     fronts = _fronts(network, folds, [images for _, images in batches])
                 answers = [fold.classifier(front) for fold, front in zip(folds, fronts, strict=True)]
                 probabilities[at, rows] = torch.stack(answers).mean(0).cpu().numpy()
@@ -115,7 +124,7 @@ class Scoring:
 def _fronts(network: Network, folds: Any, batches: list[list[Tensor]]) -> list[Tensor]:
     parts = []
     for images in batches:
-        features = [frozen(batch) for frozen, batch in zip(network.frozen, images, strict=True)]
+        features = network.features(*images)
         parts.append([fold.front(*features) for fold in folds])
     return [torch.cat(own) for own in zip(*parts, strict=True)]
 

@@ -18,6 +18,7 @@ from quanvex.data.seen import Seen
 from quanvex.data.splits import search_portion
 from quanvex.errors import QuanvexError
 from quanvex.files import require_unedited, seal, write, write_csv
+from quanvex.models.plan import control_of, member_name
 from quanvex.models.recipe import Problem
 from quanvex.progress import QUIET, Reporter
 from quanvex.report.search import search_page
@@ -95,7 +96,7 @@ def search(
             raise QuanvexError(f"Every trial of {failed[0]} diverged. Fix a lower learning_rate, or allow more trials.")
         ranked = table.sort_values(["balanced_accuracy", "brier"], ascending=[False, True], kind="stable")
         best = ranked.drop_duplicates("model").sort_index()
-        chosen = {row.model.partition(":")[2]: row.settings for row in best.itertuples()}
+        chosen = {control_of(row.model): row.settings for row in best.itertuples()}
         _write_config(folder.path / "settings.toml", request, chosen, Seen.of(part).joined(request.seen))
         table["settings"] = [" ".join(f"{key}={value}" for key, value in own.items()) for own in table["settings"]]
         write_csv(folder.path / "trials.csv", table)
@@ -133,7 +134,7 @@ class _Breeder:
 
         labels = space.dataset.labels[space.splits.folds[0].test]
         for control, trial, values, task in asked:
-            row = {"model": f"{recipe.name}:{control}".rstrip(":"), "trial": trial.number + 1, "status": "diverged"}
+            row = {"model": member_name(recipe.name, control), "trial": trial.number + 1, "status": "diverged"}
             score, brier = np.nan, np.nan
             if task and task.done(space):
                 probabilities = space.folder.load_result(task.key)[0]["probabilities"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from quanvex.circuits import Noise, circuit_from_dict
+from quanvex.circuits import Noise
 from quanvex.circuits.noise import kinds_of_noise
 from quanvex.errors import QuanvexError, unknown
 from quanvex.models.network import Network
@@ -28,11 +28,11 @@ _LEVELS: dict[str, list[Any]] = {
 
 def swept(model: Model, sweep: Sweep) -> dict[tuple[str, Any], Network]:
     """The network at each kind and level, from none of that kind on. Other kinds stay as they were in training."""
+    if not isinstance(sweep, bool | Mapping):
+        raise QuanvexError(f'sweep is True, or levels such as {{"shots": [10, 100]}}, but got {sweep!r}.')
     if not sweep:
         return {}
-    if not model.saved.plan.circuits:
-        raise QuanvexError(f"{model.saved.model} is classical: it has no circuit for noise to act on.")
-    kinds = kinds_of_noise(circuit_from_dict(model.saved.plan.circuits[0]))
+    kinds = kinds_of_noise(model.saved.require_circuit())
     given = sweep if isinstance(sweep, Mapping) else {kind: _LEVELS[kind] for kind in kinds}
     networks = {}
     for name, values in given.items():

@@ -11,19 +11,18 @@ import pandas as pd
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.decoding import Window
+from quanvex.data.splits import PROTOCOLS
 from quanvex.errors import QuanvexError, unknown
 from quanvex.models.recipe import Recipe
 from quanvex.progress import Reporter
 from quanvex.report import tables
-from quanvex.study.estimate import Estimate, estimate
+from quanvex.study.estimate import Estimate
 from quanvex.study.executors import executor
 from quanvex.study.folder import RunFolder
 from quanvex.training.devices import check_device
-from quanvex.workflows.job import Job
+from quanvex.workflows.addition import Addition, Work
 from quanvex.workflows.outputs import Study
 from quanvex.workflows.request import checked_seeds, read_request
-
-PROTOCOLS = ("honest", "paper")
 
 
 @dataclass(frozen=True)
@@ -77,20 +76,17 @@ def train(  # type: ignore[misc]
 
     dataset = request.load(data, skip_unreadable, reporter)
     splitting: Any = {"protocol": protocol, "folds": folds, "skip": skip_unreadable, "seen": request.seen}
-    job = Job(dataset, request.recipe, folder, place, seeds=seeds, notes=notes, **splitting)
-    job.wanted += [request.experiment(point, job.problem) for point in request.grid]
-    job.describe(reporter)
-    tasks = job.pending()
-    needs = estimate(job.space, tasks)
+    addition = Addition(dataset, request.recipe, folder, place, seeds=seeds, notes=notes, **splitting)
+    addition.wanted += [request.experiment(point, addition.problem) for point in request.grid]
+    addition.describe(reporter)
+    work = Work([addition])
     if dry_run:
-        splits = job.space.splits
+        splits = addition.space.splits
         counts = {f.name: {"train": len(f.train), "val": len(f.val), "test": len(f.test)} for f in splits.folds}
-        return DryRun(splits.method, tables.folds(counts), list(job.wanted[0].members), len(tasks.heads), needs)
-    job.require_room(needs)
-    reporter.say(f"{len(tasks.heads):,} models to train: {needs}." if tasks.heads else "Everything is trained already.")
-    tasks.require_weights()
+        return DryRun(splits.method, tables.folds(counts), list(addition.wanted[0].members), work.models, work.estimate)
+    work.prepare(reporter)
     with executor(cluster, reporter) as execute:
-        return job.run(execute, reporter, started)
+        return addition.run(execute, reporter, started)
 
 
 def _check_protocol(protocol: str, recipe: Recipe, folds: int | None) -> None:

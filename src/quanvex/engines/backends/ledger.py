@@ -37,7 +37,7 @@ class Ledger:
         return values
 
     def close(self) -> None:
-        """Once `jobs` is stored elsewhere. The next ledger measures afresh, as its backend may have changed."""
+        """Once `jobs` is stored elsewhere."""
         for path in self.jobs:
             path.unlink()
         if self._folder.is_dir() and not any(self._folder.iterdir()):

@@ -1,4 +1,4 @@
-"""What both kernels share: scratch rows, sine and cosine, and sums of products given as a table."""
+"""What the kernels share: scratch rows, sine and cosine, and sums of products given as a table."""
 
 import math
 from collections.abc import Sequence

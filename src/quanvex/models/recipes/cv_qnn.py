@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field
 
 from quanvex.analysis import separable
 from quanvex.circuits import BaseCircuit, PhotonicCircuit, cv_qnn
-from quanvex.data.entries import positive_class
 from quanvex.data.splits import PaperSplit
 from quanvex.engines.fock import MAX_CUTOFF
 from quanvex.errors import QuanvexError, unknown
@@ -30,7 +29,7 @@ from quanvex.models.recipe import (
     training_space,
 )
 from quanvex.training.settings import Training
-from quanvex.training.thresholds import Decision
+from quanvex.training.thresholds import Decision, positive_class
 
 
 class CvQnnSettings(Settings):

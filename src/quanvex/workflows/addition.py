@@ -1,6 +1,5 @@
 """Experiments on one data set and its splits, on their way into a run folder."""
 
-import time
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -13,13 +12,12 @@ from quanvex.data.dataset import Dataset
 from quanvex.data.seen import Seen
 from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
-from quanvex.data.survey import THUMBNAIL
 from quanvex.errors import listing
 from quanvex.files import require_space
 from quanvex.models.recipe import Problem, Recipe
 from quanvex.models.saved import save_signatures
 from quanvex.progress import Reporter
-from quanvex.study.estimate import Estimate
+from quanvex.study.estimate import Estimate, estimate
 from quanvex.study.executors import Execute
 from quanvex.study.folder import Experiment, Manifest, RunFolder
 from quanvex.study.results import save_samples
@@ -28,8 +26,8 @@ from quanvex.study.workspace import Workspace
 from quanvex.workflows.outputs import Study, write_outputs
 
 
-class Job:
-    """Add to `wanted`, then `run`. Nothing is written before that."""
+class Addition:
+    """What one command adds to one run. Fill `wanted`, then `run`. Nothing is written before that."""
 
     def __init__(
         self,
@@ -63,18 +61,13 @@ class Job:
     def pending(self) -> Pending:
         return pending(self.space, self._joined(self.space.folder.continued(self._fresh)), self.seeds)
 
-    def require_room(self, needs: Estimate) -> None:
-        require_space(cache_root(), needs.cache_bytes)
-        require_space(self.space.folder.path, needs.run_bytes)
-
-    def run(self, execute: Execute, reporter: Reporter, started: float | None = None) -> Study:
-        space, folder, started = self.space, self.space.folder, started or time.perf_counter()
+    def run(self, execute: Execute, reporter: Reporter, started: float) -> Study:
+        space, folder = self.space, self.space.folder
         with folder.locked():
             manifest = folder.start(self._fresh)
             save_samples(folder, space.dataset, space.splits)
             learned = np.unique(np.concatenate([rows for f in space.splits.folds for rows in (f.train, f.val)]))
-            thumbnails = space.dataset.thumbnails[learned].reshape(-1, THUMBNAIL, THUMBNAIL)
-            save_signatures(folder.models, signatures(thumbnails))
+            save_signatures(folder.models, signatures(space.dataset.thumbnails[learned]))
             experiments = self._joined(manifest)
             tasks = pending(space, experiments, self.seeds)  # until the lock was taken, another command could write
             tasks.run(space, execute, reporter)
@@ -86,6 +79,25 @@ class Job:
 
     def _joined(self, manifest: Manifest) -> list[Experiment]:
         return [joining(manifest, new) for new in self.wanted]
+
+
+class Work:
+    """The tasks that some additions still need, and an estimate of them."""
+
+    def __init__(self, additions: Sequence[Addition]) -> None:
+        self._tasks, self._folder = [own.pending() for own in additions], additions[0].space.folder
+        self.models = sum(len(tasks.heads) for tasks in self._tasks)
+        each = (estimate(own.space, tasks) for own, tasks in zip(additions, self._tasks, strict=True))
+        self.estimate = sum(each, Estimate())
+
+    def prepare(self, reporter: Reporter) -> None:
+        """Fail now on what would fail later: disk space, and pretrained weights."""
+        require_space(cache_root(), self.estimate.cache_bytes)
+        require_space(self._folder.path, self.estimate.run_bytes)
+        some = f"{self.models:,} models to train: {self.estimate}."
+        reporter.say(some if self.models else "Everything is trained already.")
+        for tasks in self._tasks:
+            tasks.require_weights()
 
 
 def _split(dataset: Dataset, recipe: Recipe, protocol: str, folds: int | None, skip: bool) -> tuple[Dataset, Splits]:

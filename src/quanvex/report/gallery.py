@@ -1,6 +1,5 @@
 """`cases.html`, for the researcher alone: images with their names and predictions."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,8 @@ from quanvex.data.dataset import Dataset
 from quanvex.data.decoding import pixels
 from quanvex.data.preprocessing import LEVELS
 from quanvex.data.survey import frames_of
-from quanvex.models.explain import heat_maps
-from quanvex.models.network import Network
+from quanvex.models.explain import heat_maps, quantum_maps
 from quanvex.models.saved import SavedModel
-from quanvex.nn import Quanv2d
 from quanvex.report.html import render
 from quanvex.report.page import MOST_SECTIONS
 from quanvex.report.pictures import overlay, picture, stretched
@@ -50,14 +47,15 @@ def _section(outcome: Outcome, saved: SavedModel, results: Results, dataset: Dat
         for branch, (view,), (heat,) in zip(saved.plan.branches, views, heats, strict=True):
             shown.append((branch.modality or "input", picture(view.transpose(1, 2, 0).squeeze())))
             shown.append(("heat map", picture(overlay(view, heat.numpy()))))
-        maps = _quantum_maps(network, fold, tensors)
+        if (maps := quantum_maps(network, tensors, fold)) is not None:
+            shown += [("after the circuit", picture(stretched(own))) for own in maps[0, :_CHANNELS].numpy()]
         return {
             "image": sample["image"],
             "patient": sample["patient"],
             "label": saved.classes[sample["label"]],
             "predicted": saved.classes[predicted[row]],
             "confidence": f"{confidence[row]:.1%}",
-            "pictures": shown + [("after the circuit", picture(stretched(channel))) for channel in maps],
+            "pictures": shown,
         }
 
     shuffled = np.random.default_rng(0).permutation(len(predicted))
@@ -69,16 +67,3 @@ def _section(outcome: Outcome, saved: SavedModel, results: Results, dataset: Dat
         "samples": [card(row) for row in shuffled[np.argsort(turn, kind="stable")][:_SHOWN]],
         "mistakes": [card(row) for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_SHOWN]],
     }
-
-
-@torch.no_grad()
-def _quantum_maps(network: Network, fold: int, images: list[torch.Tensor]) -> np.ndarray:
-    """The first channels of the first quanvolution in the model that held this sample out."""
-    maps: list[torch.Tensor] = []
-    layers = [layer for layer in network.modules() if isinstance(layer, Quanv2d)]
-    with ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: maps.append(output)))
-        if layers:
-            network.folds[fold](*(frozen(batch) for frozen, batch in zip(network.frozen, images, strict=True)))
-    return maps[0][0, :_CHANNELS].numpy() if maps else np.empty(0)
