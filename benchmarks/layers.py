@@ -1,4 +1,4 @@
-"""Quanvex's layers against the general simulators: `python benchmarks/layers.py [W1] [W2] [W3] [W4]`."""
+"""Quanvex's layers against the general simulators: `python benchmarks/layers.py [W1] [W2] [W3] [W4] [noise]`."""
 
 import functools
 import math
@@ -103,6 +103,15 @@ def w1():
             },
             unchecked=[CONV],
         )
+
+
+def noise():
+    """W1 again. PennyLane's `default.mixed` checks the values in the tests."""
+    images, gates = torch.rand(16, 1, 128, 128), {"depolarising": 0.01, "readout_error": 0.02}
+    kinds = {"No noise": {}, "Gate and readout noise": gates, "And 1,024 shots": gates | {"shots": 1024}}
+    layers = {name: qx.nn.Quanv2d(qx.circuits.ring(), 2, 2, noise=qx.Noise(**own)) for name, own in kinds.items()}
+    with torch.no_grad():
+        race("W1 under noise", {name: lambda own=own: [own(images)] for name, own in layers.items()}, unchecked=kinds)
 
 
 def w2():
@@ -230,6 +239,6 @@ def w4():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    workloads = {"W1": w1, "W2": w2, "W3": w3, "W4": w4}
+    workloads = {"W1": w1, "W2": w2, "W3": w3, "W4": w4, "noise": noise}
     for name in sys.argv[1:] or workloads:
         workloads[name]()

@@ -45,6 +45,12 @@ def test_a_fixed_circuit_folds_its_noise():
     assert_agree([layer(images).reshape(-1, 1)], [expected])
 
 
+def test_noisy_layers_take_empty_batches_and_other_devices():
+    layer = qx.nn.QuantumLayer(qx.circuits.zz_circuit(3, 1), noise=qx.Noise(depolarising=0.01, shots=10))
+    assert layer(torch.rand(0, 3)).shape == (0, 3)
+    assert layer.under(qx.Noise(depolarising=0.01)).to("meta")(torch.rand(2, 5, 3, device="meta")).shape == (2, 5, 3)
+
+
 def ladder(qubits, inputs):
     circuit = qx.Circuit(qubits)
     for qubit, x in enumerate(qx.inputs(inputs)):

@@ -83,6 +83,7 @@ class Density:
     def _run(self, inputs: dict[int, Tensor], w: Tensor, batch_axes: int) -> Tensor:
         """The inputs broadcast against each other, over `batch_axes` axes."""
         state, wires = w.new_tensor(self._start)[(None,) * batch_axes] + 0 * w.sum(), list(self._read)
+        outputs = self._circuit.n_outputs
         for at, gate in enumerate(self._gates):
             closed = tuple(self._first[wire] == at for wire in gate.wires)
             fresh = tuple(wire not in wires for wire in gate.wires)
@@ -98,10 +99,10 @@ class Density:
             others = [wire for wire in wires if wire not in taken]
             order = [batch_axes + 1 + wires.index(wire) for wire in others + taken]
             state = state.permute(*range(batch_axes + 1), *order)
-            flat = state.reshape(*state.shape[:batch_axes], -1, 4 ** len(taken))
+            flat = state.reshape(*state.shape[:batch_axes], outputs * 4 ** len(others), 4 ** len(taken))
             wires = others + [wire for wire, done in zip(gate.wires, closed, strict=True) if not done]
             state = torch.einsum("...rb,...ab->...ra", flat, matrix)
-            state = state.reshape(*state.shape[:batch_axes], self._circuit.n_outputs, *[4] * len(wires))
+            state = state.reshape(*state.shape[:batch_axes], outputs, *[4] * len(wires))
         for _ in wires:  # read, but never touched by a gate
             state = state @ w.new_tensor(_AT_REST)
         return state
