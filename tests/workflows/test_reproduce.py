@@ -132,7 +132,7 @@ def test_the_rules_for_claims():
         UNTESTED,
     ]
     few, many = np.array([5.0, 6, 7]), np.array([20.0, 21, 25])
-    assert [fewer_epochs(*own).verdict for own in [(few, many), (many, few), (few, few + 1)]] == [
+    assert [fewer_epochs(*own, 30).verdict for own in [(few, many), (many, few), (few, few + 1)]] == [
         HELD,
         FAILED,
         NOT_SHOWN,

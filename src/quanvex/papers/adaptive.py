@@ -1,5 +1,6 @@
 """The experiments of Ajlouni et al.: two models by three optimisers, convergence, and statistics per epoch."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -55,6 +56,8 @@ class Adaptive(Paper):
             for name, pair in runs.items()
         }
         proposed = epochs["", "adaptive"]
+        trained = adaptive[0].experiment.plan.training.epochs
+        sooner = partial(fewer_epochs, trained=trained)
         headline = pd.DataFrame(
             {"Model": f"{model}, {_OPTIMISERS[name]}", "Paper": f"{_ACCURACY:.2%}" * (pair is adaptive and not control)}
             | four_ways(
@@ -70,9 +73,10 @@ class Adaptive(Paper):
                 adaptive,
             ),
             Claim.of("It is more accurate than the CNN", lambda own: beats(own, "cnn"), adaptive),
-            Claim("It converges in fewer epochs than the CNN", *map(fewer_epochs, proposed, epochs["cnn", "adaptive"])),
-            Claim("It converges in fewer epochs than with SGD", *map(fewer_epochs, proposed, epochs["", "sgd"])),
-            Claim.of("After the first fifth of training, it leads the CNN at every epoch", _leads, adaptive),
+            Claim("It converges in fewer epochs than the CNN", *map(sooner, proposed, epochs["cnn", "adaptive"])),
+            Claim("It converges sooner with adaptive SGD than with SGD", *map(sooner, proposed, epochs["", "sgd"])),
+            Claim("So does the CNN", *map(sooner, epochs["cnn", "adaptive"], epochs["cnn", "sgd"])),
+            Claim.of("After the first fifth of training, HQCNN leads the CNN at every epoch", _leads, adaptive),
             Claim.of("An epoch on a CPU takes less time than the CNN's", _epoch_time, adaptive),
             Claim.of(
                 "Our question: the circuit beats a convolution of like size",
@@ -82,7 +86,7 @@ class Adaptive(Paper):
         ]
         text = (
             "The classical control replaces the circuits by one convolution of their size. The CNN's layout is ours: "
-            "the paper's has 14.75 million weights, and the paper does not give it."
+            "the paper's has 14.75 million weights."
         )
         return Findings(
             Section("Accuracy", text, {"accuracy": headline}),
@@ -109,9 +113,12 @@ def _epoch_time(measured: Measured) -> Judgement:
 
 
 def _convergence(runs: Runs, epochs: dict[tuple[str, str], list[np.ndarray]], lines: list[float]) -> Section:
+    def count(own: np.ndarray) -> str:
+        return "never" if own.min() > runs["sgd"][0].experiment.plan.training.epochs else spread(own, 1, "", 1)
+
     table = pd.DataFrame(
         {"Model": f"{model}, {_OPTIMISERS[name]}", "Weights": f"{pair[0].row(control)['weights']['head']:,}"}
-        | {title: spread(own, 1, "", 1) for title, own in zip(_PROTOCOLS, epochs[control, name], strict=True)}
+        | {title: count(own) for title, own in zip(_PROTOCOLS, epochs[control, name], strict=True)}
         | {"Seconds per epoch": f"{pair[0].row(control)['seconds']['per_epoch']:.2f}"}
         for control, model in _MODELS.items()
         for name, pair in runs.items()
@@ -126,7 +133,7 @@ def _convergence(runs: Runs, epochs: dict[tuple[str, str], list[np.ndarray]], li
         drawn[f"convergence-{at + 1}"] = figures.bands(curves, f"Validation accuracy, {title.lower()}", percent=True)
     text = (
         f"Epochs to reach a validation accuracy of {lines[0]:.1%} under the paper's protocol and {lines[1]:.1%} kept "
-        "apart, which is one point below the best of the CNN with SGD. A model that never does counts one more than it "
+        "apart, which is one point below the best of the CNN with SGD. A seed that never does counts one more than it "
         "trained; ± is the deviation over seeds. The paper gives 63 for HQCNN with adaptive SGD, 70 with SGD, and 100 "
         "for the CNN. Seconds are under its protocol, on the device that trained the run."
     )

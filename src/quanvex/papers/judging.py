@@ -52,12 +52,12 @@ def higher_over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Judgement:
     return Judgement(_verdict(test.p, (test.rank_biserial or 0) > 0), evidence)
 
 
-def fewer_epochs(ours: np.ndarray, theirs: np.ndarray) -> Judgement:
-    """Epochs to converge for each seed, under Student's test."""
+def fewer_epochs(ours: np.ndarray, theirs: np.ndarray, trained: int) -> Judgement:
+    """Epochs to converge for each seed, under Student's test. A count above `trained` stands for never."""
     seeds = min(len(ours), len(theirs))
     test = t_test(ours[:seeds], theirs[:seeds])
-    evidence = f"{ours.mean():.1f} against {theirs.mean():.1f} epochs, t-test p {p_text(test.p)}"
-    return Judgement(_verdict(test.p, test.difference < 0), evidence)
+    counts = " against ".join("never" if own.min() > trained else f"{own.mean():.1f}" for own in (ours, theirs))
+    return Judgement(_verdict(test.p, test.difference < 0), f"{counts}, in {trained} epochs; t-test p {p_text(test.p)}")
 
 
 def _verdict(p: float | None, favourable: bool) -> str:

@@ -51,12 +51,11 @@ class Addition:
         self.wanted: list[Experiment] = []
         self._fresh = Manifest.of(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
 
-    def describe(self, reporter: Reporter) -> None:
+    def description(self) -> list[str]:
         dataset, fresh = self.space.dataset, self._fresh
         sizes = f"{len(dataset):,} samples in {dataset.groups.max() + 1:,} groups"
-        reporter.say(f"{sizes}, of the classes {listing(dataset.classes)}; {fresh.method}.")
-        for line in [*dataset.hints, *fresh.audit, *fresh.notes]:
-            reporter.say(f"Note: {line}")
+        notes = (f"Note: {line}" for line in [*dataset.hints, *fresh.audit, *fresh.notes])
+        return [f"{sizes}, of the classes {listing(dataset.classes)}; {fresh.method}.", *notes]
 
     def pending(self) -> Pending:
         return pending(self.space, self._joined(self.space.folder.continued(self._fresh)), self.seeds)

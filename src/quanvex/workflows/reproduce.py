@@ -94,8 +94,6 @@ def reproduce(
             additions[name] = Addition(
                 _part(dataset, setup), RECIPES[paper], RunFolder(folder / name), place, **options
             )
-            reporter.say(f"{name}:")
-            additions[name].describe(reporter)
         addition = additions[name]
         experiment = request.experiment(request.grid[0], addition.problem, setup.controls)
         same = (own for own in addition.wanted if (own.model, own.shown) == (experiment.model, experiment.shown))
@@ -103,6 +101,9 @@ def reproduce(
             addition.wanted.append(experiment)
         places[setup] = name, earlier or experiment
 
+    described = {name: own.description() for name, own in additions.items()}
+    notes = dict.fromkeys(note for _, *own in described.values() for note in own)
+    reporter.say("\n".join([*(f"{name}: {sizes}" for name, (sizes, *_) in described.items()), *notes]))
     work = Work(list(additions.values()))
     if dry_run:
         return work.estimate

@@ -78,7 +78,7 @@ def train(  # type: ignore[misc]
     splitting: Any = {"protocol": protocol, "folds": folds, "skip": skip_unreadable, "seen": request.seen}
     addition = Addition(dataset, request.recipe, folder, place, seeds=seeds, notes=notes, **splitting)
     addition.wanted += [request.experiment(point, addition.problem) for point in request.grid]
-    addition.describe(reporter)
+    reporter.say("\n".join(addition.description()))
     work = Work([addition])
     if dry_run:
         splits = addition.space.splits
