@@ -75,7 +75,11 @@ def test_fusion_pairs_by_label_only_under_the_papers_protocol(phantoms, tiny_bac
     others = pd.read_csv(out / "report/other-models.csv").set_index("Model")["Accuracy, %"]
     assert len(others) == 5
     assert f"{others['hqcnn']}%" == accuracy(out / f"honest-{phantoms.parent.name}", "hqcnn")
-    assert pd.read_csv(out / "report/sizes.csv")["Size"].tolist() == [16, 32]
+    sizes = pd.read_csv(out / "report/sizes.csv")
+    assert sizes["Size"].tolist() == [16, 32]
+    assert sizes["Memory"].is_unique
+    films = done.headline.set_index("Images").loc["films"]
+    assert films["Kept apart"].startswith(accuracy(out / "honest-films", "fusion-vqc"))
 
     (tmp_path / "films").joinpath(label.upper()).rename(tmp_path / "films/other")
     with pytest.raises(qx.QuanvexError, match="must have the same classes"):

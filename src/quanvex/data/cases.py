@@ -117,7 +117,7 @@ def pair_by_label(dataset: Dataset, paper: PaperSplit) -> tuple[Dataset, Splits]
     fused = _fused(dataset, modalities, rows, (note,), ())
     fused.images["split"] = np.where(tested[rows[:, 0]], "test", "train")
     splits = paper_splits(fused, replace(paper, prefers_supplied=True))
-    return fused, replace(splits, method=f"a {1 - paper.test:.0%} training split by image, then pairing by label")
+    return fused, replace(splits, method=f"a split by image, {1 - paper.test:.0%} for training, then pairing by label")
 
 
 def _fused(

@@ -34,9 +34,12 @@ def step_memory(branch: Branch) -> int:
     tuning = branch.tuning
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         model = build(branch.frozen + (tuning.layers + tuning.head if tuning else []))
+        optimiser = tuning and make_optimiser(model, tuning.training)
         with PeakMemory() as memory:
-            outputs = model(torch.zeros(tuning.training.batch_size if tuning else 4, *branch.preprocessing.shape))
-            if tuning:
-                outputs.sum().backward()
-                make_optimiser(model, tuning.training).step()
+            for _ in range(2):  # the optimiser has no state before its first step
+                outputs = model(torch.zeros(tuning.training.batch_size if tuning else 4, *branch.preprocessing.shape))
+                if optimiser:
+                    optimiser.zero_grad()
+                    outputs.sum().backward()
+                    optimiser.step()
     return memory.peak

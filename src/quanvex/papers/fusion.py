@@ -9,7 +9,6 @@ from quanvex.data.dataset import Dataset
 from quanvex.errors import size_text
 from quanvex.models.recipes.fusion import ALONE
 from quanvex.papers.findings import (
-    APART,
     UNDER_ITS_PROTOCOL,
     UNTESTED,
     Claim,
@@ -95,29 +94,7 @@ class Fusion(Paper):
         def fusion(measured: Measured) -> Judgement:
             return beats_all(measured, alone) if _is_fused(measured) else Judgement(UNTESTED, "no pairs")
 
-        def apart(runs: list[Measured], control: str) -> str:
-            return "; ".join(
-                f"{name} {own.score(control)}".strip() for name, own in zip(self._apart, runs, strict=True)
-            )
-
-        def published(name: str, column: int) -> str:
-            return f"{_BACKBONES[name.lower()][column]:.2f}%" if name.lower() in _BACKBONES else ""
-
-        headline = pd.DataFrame(
-            {"Backbone": name, "Paper": published(name, 0)}
-            | four_ways(own.score(), apart(rest, ""), own.score("classical"), apart(rest, "classical"))
-            for name, (own, *rest) in backbones.items()
-        )
-        ablations = pd.DataFrame(
-            {"Backbone": name, "Model": title, "Paper": published(name, column), UNDER_ITS_PROTOCOL: own.score(control)}
-            | {APART: apart(rest, control) if control not in alone or _is_fused(rest[0]) else ""}
-            for name, (own, *rest) in backbones.items()
-            for title, control, column in [
-                ("whole", "", 0),
-                *((f"{control.removeprefix(ALONE)} alone", control, 1) for control in alone),
-                ("without the circuit", "classical", 2),
-            ]
-        )
+        headline = pd.DataFrame(row for name, runs in backbones.items() for row in self._rows(name, *runs))
         largest, smallest = sizes[max(sizes)], sizes[min(sizes)]
         on = f", and on {self._apart[0]} alone when kept apart" * bool(self._apart[0])
         claims = [
@@ -138,15 +115,43 @@ class Fusion(Paper):
         if self._apart[0]:
             text += " No patient has both modalities, so with patients kept apart each stands alone."
         return Findings(
-            Section("Accuracy by backbone", text, {"backbones": headline}),
+            Section(
+                "Accuracy: by backbone, fused and single, with and without the circuit", text, {"backbones": headline}
+            ),
             claims,
             [
-                Section("Fused against single, and without the circuit", "Accuracy.", {"ablations": ablations}),
                 _sizes(sizes),
                 _others(others, self._others[0].modality),
             ],
             self._too_little(),
         )
+
+    def _rows(self, backbone: str, paper: Measured, *honest: Measured) -> list[dict[str, str]]:
+        """The model on all the images, and then on each modality alone."""
+        figures = [f"{own:.2f}%" for own in _BACKBONES.get(backbone.lower(), ())] or [""] * 3
+        apart = dict(zip(self._apart, honest, strict=True))
+
+        def row(images: str, published: str, classical: str, *ours: str) -> dict[str, str]:
+            return {
+                "Backbone": backbone,
+                "Images": images,
+                "Paper": published,
+                "Paper, classical": classical,
+            } | four_ways(*ours)
+
+        whole = [apart[""].score(control) if "" in apart else "" for control in ("", "classical")]
+        ours = paper.score(), whole[0], paper.score("classical"), whole[1]
+        if not _is_fused(paper):
+            return [row("single", figures[1], "", *ours)]
+        rows = [row("fused", figures[0], figures[2], *ours)]
+        for name in self._modalities:
+            own = (
+                (apart[name].score(), "", apart[name].score("classical"))
+                if name in apart
+                else (honest[0].score(ALONE + name), "", "")
+            )
+            rows.append(row(name, figures[1], "", paper.score(ALONE + name), *own))
+        return rows
 
     def _accuracy(self, measured: Measured) -> Judgement:
         """Against the paper's figure for this backbone, size and number of modalities, if it has one."""
