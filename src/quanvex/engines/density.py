@@ -45,6 +45,7 @@ class Density:
                 f"circuit has {len(watched)}. Shots and readout error have no such limit."
             )
         self._first = {wire: at for at, gate in enumerate(self._gates) for wire in gate.wires}
+        self._rows_at_once = max(1, _MOST_ENTRIES // self._peak(None))
         self._rotations = [rotations_of(gate) for gate in self._gates]
         self._start = np.zeros((circuit.n_outputs, *[4] * len(self._read)), np.float64)
         for output, observable in enumerate(circuit.observables):
@@ -59,7 +60,7 @@ class Density:
 
         if torch.compiler.is_exporting():
             return run(x)
-        return torch.cat([run(rows) for rows in x.split(max(1, _MOST_ENTRIES // self._peak(None)))])
+        return torch.cat([run(rows) for rows in x.split(self._rows_at_once)])
 
     def fits_grid(self, sizes: Sequence[int]) -> bool:
         return self._peak(sizes) <= 4 * _MOST_ENTRIES

@@ -1,7 +1,7 @@
 """Noise that acts after the last gate: readout error, photon loss, dark counts and finite shots."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -55,7 +55,7 @@ def detected(circuit: C, noise: Noise) -> tuple[C, Detector | None]:
     detector = None
     if noise.shots:
         circuit, apart = by_products(circuit)
-        detector = Detector(apart.mixing, apart.offsets, noise.shots)
+        detector = replace(apart, shots=noise.shots)
     elif noise.dark_counts:
         counters = [sum(c for c, ((_, letter),) in own.terms if letter == "N") for own in circuit.observables]
         detector = Detector(np.eye(circuit.n_outputs), noise.dark_counts * np.array(counters, float))

@@ -8,11 +8,10 @@ import pandas as pd
 
 from quanvex.data.dataset import Dataset
 from quanvex.papers.findings import (
-    APART,
     FAILED,
     HELD,
     NOT_SHOWN,
-    UNDER_ITS_PROTOCOL,
+    PAIR_TITLES,
     UNTESTED,
     Claim,
     Findings,
@@ -29,7 +28,6 @@ from quanvex.stats.comparison import ALPHA
 _ACCURACY = 0.9807
 _OPTIMISERS = {"sgd": "SGD", "adam": "Adam", "adaptive": "adaptive SGD"}
 _MODELS = {"": "HQCNN", "cnn": "CNN"}
-_PROTOCOLS = (UNDER_ITS_PROTOCOL, APART)
 
 Runs = dict[str, tuple[Measured, Measured]]
 
@@ -118,13 +116,13 @@ def _convergence(runs: Runs, epochs: dict[tuple[str, str], list[np.ndarray]], li
 
     table = pd.DataFrame(
         {"Model": f"{model}, {_OPTIMISERS[name]}", "Weights": f"{pair[0].row(control)['weights']['head']:,}"}
-        | {title: count(own) for title, own in zip(_PROTOCOLS, epochs[control, name], strict=True)}
+        | {title: count(own) for title, own in zip(PAIR_TITLES, epochs[control, name], strict=True)}
         | {"Seconds per epoch": f"{pair[0].row(control)['seconds']['per_epoch']:.2f}"}
         for control, model in _MODELS.items()
         for name, pair in runs.items()
     )
     drawn = {}
-    for at, title in enumerate(_PROTOCOLS):
+    for at, title in enumerate(PAIR_TITLES):
         curves = {
             f"{model}, {_OPTIMISERS[name]}": pair[at].outcome(control).curves("val_accuracy")
             for control, model in _MODELS.items()
@@ -142,7 +140,7 @@ def _convergence(runs: Runs, epochs: dict[tuple[str, str], list[np.ndarray]], li
 
 def _per_epoch(runs: Runs) -> Section:
     made, drawn = [], {}
-    for at, title in enumerate(_PROTOCOLS):
+    for at, title in enumerate(PAIR_TITLES):
         tests = [
             {"control": _OPTIMISERS[name], "per_epoch": pair[at].per_epoch_tests("cnn")} for name, pair in runs.items()
         ]

@@ -16,6 +16,7 @@ from quanvex.papers.findings import (
     APART,
     FAILED,
     HELD,
+    PAIR_TITLES,
     UNDER_ITS_PROTOCOL,
     Claim,
     Findings,
@@ -204,7 +205,7 @@ def _sections(runs: Runs, wide: Gradients, narrow: Gradients) -> list[Section]:
 def _layers(runs: Runs) -> list[dict[str, str]]:
     table = []
     for shape, full in _FULL.items():
-        for title, simple_run, full_run in zip((UNDER_ITS_PROTOCOL, APART), runs[shape], runs[full], strict=True):
+        for title, simple_run, full_run in zip(PAIR_TITLES, runs[shape], runs[full], strict=True):
             ours, theirs = simple_run.kept("val_auc"), full_run.kept("val_auc")
             test = wilcoxon(ours, theirs)
             table.append(

@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 HELD, WITHIN, NOT_SHOWN, FAILED, UNTESTED = "Held", "Within our interval", "Not shown", "Did not hold", "Not tested"
 UNDER_ITS_PROTOCOL, APART = "Paper's protocol", "Kept apart"
+PAIR_TITLES = (UNDER_ITS_PROTOCOL, APART)
 
 
 @dataclass(frozen=True)

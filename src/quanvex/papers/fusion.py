@@ -18,7 +18,7 @@ from quanvex.papers.findings import (
     four_ways,
 )
 from quanvex.papers.footprint import step_memory
-from quanvex.papers.judging import beats, beats_all, beats_models, reaches
+from quanvex.papers.judging import beats, beats_models, reaches
 from quanvex.papers.measured import Measured
 from quanvex.papers.paper import Done, Paper, Setup
 
@@ -92,7 +92,7 @@ class Fusion(Paper):
         not_run = Judgement(UNTESTED, "not run")
 
         def fusion(measured: Measured) -> Judgement:
-            return beats_all(measured, alone) if _is_fused(measured) else Judgement(UNTESTED, "no pairs")
+            return beats(measured, *alone) if _is_fused(measured) else Judgement(UNTESTED, "no pairs")
 
         headline = pd.DataFrame(row for name, runs in backbones.items() for row in self._rows(name, *runs))
         largest, smallest = sizes[max(sizes)], sizes[min(sizes)]
@@ -184,7 +184,7 @@ def _is_fused(measured: Measured) -> bool:
 
 def _sizes(sizes: dict[int, Measured]) -> Section:
     def row(size: int, measured: Measured) -> dict[str, str]:
-        seconds, branches = measured.row()["seconds"], measured.outcome().member.plan.branches
+        seconds, branches = measured.row()["seconds"], measured.experiment.plan.branches
         return {
             "Size": str(size),
             "Paper": "{:.2f}%, {} h, {} GB".format(*_SIZES[size]) if size in _SIZES else "",

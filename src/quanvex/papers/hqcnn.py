@@ -6,7 +6,14 @@ from typing import ClassVar
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
-from quanvex.papers.findings import APART, UNDER_ITS_PROTOCOL, Claim, Findings, Judgement, Section, with_control
+from quanvex.papers.findings import (
+    PAIR_TITLES,
+    Claim,
+    Findings,
+    Judgement,
+    Section,
+    with_control,
+)
 from quanvex.papers.judging import beats, reaches
 from quanvex.papers.measured import Measured
 from quanvex.papers.paper import Done, Paper, Setup, results_of
@@ -64,7 +71,7 @@ class Hqcnn(Paper):
         ]
         matrices = {
             f"confusion-{at}": figures.confusion_matrix(own.row() | {"model": title}, classes)
-            for at, (own, title) in enumerate(zip(ring, (UNDER_ITS_PROTOCOL, APART), strict=True), start=1)
+            for at, (own, title) in enumerate(zip(ring, PAIR_TITLES, strict=True), start=1)
         }
         return Findings(
             Section(

@@ -22,15 +22,9 @@ def reaches(figure: float, estimate: Summary) -> Judgement:
     return Judgement(verdict, estimate_text(estimate))
 
 
-def beats(measured: Measured, control: str) -> Judgement:
-    """On balanced accuracy, by the test of the run's own report."""
-    return _paired(measured.comparison(control))
-
-
-def beats_all(measured: Measured, controls: list[str]) -> Judgement:
-    """Judged by the control that is hardest to beat."""
-    rows = [measured.comparison(control) for control in controls]
-    return _paired(hardest(rows))
+def beats(measured: Measured, *controls: str) -> Judgement:
+    """On balanced accuracy, by the test of the run's own report, against the control that is hardest to beat."""
+    return _paired(hardest([measured.comparison(control) for control in controls]))
 
 
 def beats_models(measured: Measured, others: list[Measured]) -> Judgement:

@@ -47,16 +47,14 @@ class Paper:
         given = (self.QUICK if quick else {}) | {setting_name(key): value for key, value in settings.items()}
         if fixed := [name for name in self.VARIED if name in given]:
             raise QuanvexError(f"The paper's experiments set {fixed[0]} themselves. Vary it with `quanvex train`.")
-        checked = {
-            name: [getattr(point, name) for point in recipe.grid({name: values})]
-            for name, values in (self.LISTS | given).items()
-        }
+        grids = {name: recipe.grid({name: values}) for name, values in (self.LISTS | given).items()}
+        checked = {name: [getattr(point, name) for point in grid] for name, grid in grids.items()}
         if several := [name for name, values in checked.items() if len(values) > 1 and name not in self.LISTS]:
             raise QuanvexError(f"A reproduction takes one value for {several[0]}.")
         self.lists = {name: checked[name] for name in self.LISTS}
         self.settings = {name: values[0] for name, values in checked.items()}
         defaults = recipe.settings().shown()
-        shown = {name: [point.shown()[name] for point in recipe.grid({name: own})] for name, own in checked.items()}
+        shown = {name: [point.shown()[name] for point in grid] for name, grid in grids.items()}
         full = {name: list(map(str, self.LISTS.get(name, [defaults[name]]))) for name in shown}
         # For each setting that departs from the full reproduction, its values here and there.
         self.changes = {name: (own, full[name]) for name, own in shown.items() if own != full[name]}

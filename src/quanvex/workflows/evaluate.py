@@ -125,7 +125,7 @@ def evaluate(  # type: ignore[misc]
         ],
         "backend": measuring.summary(measured) if measuring else None,
     }
-    table = _table(scoring, plain, measured[1] if measured else None)
+    table = _table(scoring, {"": plain} | ({"backend_": measured[1]} if measured else {}))
     write_csv(folder / "evaluation.csv", table)
     write_json(folder / "evaluation.json", results)
     write(folder / "evaluation.html", evaluation_page(results))
@@ -134,11 +134,11 @@ def evaluate(  # type: ignore[misc]
     return Evaluation(folder / "evaluation.html", results, table)
 
 
-def _table(scoring: Scoring, plain: Predictions, on_backend: Predictions | None) -> pd.DataFrame:
+def _table(scoring: Scoring, predictions: dict[str, Predictions]) -> pd.DataFrame:
+    """`predictions` are by the prefix of their columns."""
     classes, scored = np.array(scoring.model.classes, object), np.flatnonzero(scoring.scored)
     table = scoring.dataset.images[["image", "patient", "label"]].assign(status=scoring.statuses)
-    for prefix, own in [("", plain), *[("backend_", on_backend)] * bool(on_backend)]:
-        assert own is not None
+    for prefix, own in predictions.items():
         table[f"{prefix}predicted"] = pd.Series(classes[own.predicted[0]], scored).reindex(table.index, fill_value="")
         table = table.join(pd.DataFrame(own.probabilities[0], scored, [f"{prefix}p_{name}" for name in classes]))
     return table

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from quanvex.data.cases import as_modalities
-from quanvex.data.dataset import Dataset, load_dataset
+from quanvex.data.dataset import Dataset
 from quanvex.data.decoding import Window
 from quanvex.errors import QuanvexError
 from quanvex.files import claim_folder, require_claimable, write
@@ -75,12 +75,8 @@ def reproduce(
         raise QuanvexError(f"{paper} takes one DATA{' per modality' * RECIPES[paper].fuses}, but got {len(data)}.")
     mark = f".quanvex-reproduction-{paper}"
     require_claimable(folder, mark)
-    sets = [
-        load_dataset(own, patient_pattern=patient_pattern, window=window, reporter=reporter).readable(
-            skip=skip_unreadable
-        )
-        for own in data
-    ]
+    reading = read_request(paper, None, None, None, patient_pattern, window)
+    sets = [reading.load(own, skip_unreadable, reporter) for own in data]
     dataset = sets[0] if len(sets) == 1 else as_modalities(sets, list(map(_name_of, data)))
 
     additions: dict[str, Addition] = {}
@@ -89,10 +85,15 @@ def reproduce(
         name = "-".join(filter(None, [setup.protocol, re.sub(r"[^\w-]", "_", setup.modality)]))
         request = read_request(setup.model, None, setup.settings, None, None, None)
         if name not in additions:
-            own_folds = None if setup.protocol == "paper" else folds
-            options: Any = {"seeds": seeds, "protocol": setup.protocol, "folds": own_folds, "skip": skip_unreadable}
             additions[name] = Addition(
-                _part(dataset, setup), RECIPES[paper], RunFolder(folder / name), place, **options
+                _part(dataset, setup),
+                RECIPES[paper],
+                RunFolder(folder / name),
+                place,
+                seeds=seeds,
+                protocol=setup.protocol,
+                folds=folds,
+                skip=skip_unreadable,
             )
         addition = additions[name]
         experiment = request.experiment(request.grid[0], addition.problem, setup.controls)

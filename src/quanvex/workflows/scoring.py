@@ -99,17 +99,18 @@ class Scoring:
         model, views = self.model, [self.dataset.view(modality) for modality in self.model.modalities]
         probabilities = np.zeros((len(networks), len(self.labels), len(model.classes)), np.float32)
         thresholds = np.zeros(len(self.labels))
+        fronts_differ = bool(circuit_layers(model.network.frozen))
         work = [(part, part.rows[own]) for part in self._parts for own in shards(len(part.rows))]
         for part, wanted in reporter.track(work, "Predicting", len(work)):
             batches = list(model.batches(views, wanted, self.statuses))
             rows = [row for own, _ in batches for row in own]
+            images = [own for _, own in batches]  # in small batches, which suit a backbone
+            if fronts_differ:  # a frozen circuit and no backbone, so one batch
+                images = [[torch.cat(own) for own in zip(*images, strict=True)]]
             for at, network in enumerate(networks if rows else []):
                 folds: Any = [network.folds[fold] for fold in part.folds]
-                if circuit_layers(network.frozen):
-                    images = (torch.cat(own) for own in zip(*(images for _, images in batches), strict=True))
-                    fronts = _fronts(network, folds, [list(images)])
-                elif not at:  # in small batches, which suit a backbone
-                    fronts = _fronts(network, folds, [images for _, images in batches])
+                if fronts_differ or not at:
+                    fronts = _fronts(network, folds, images)
                 answers = [fold.classifier(front) for fold, front in zip(folds, fronts, strict=True)]
                 probabilities[at, rows] = torch.stack(answers).mean(0).cpu().numpy()
             thresholds[rows] = part.threshold or 0

@@ -75,8 +75,18 @@ def train(  # type: ignore[misc]
     folder.require_usable()
 
     dataset = request.load(data, skip_unreadable, reporter)
-    splitting: Any = {"protocol": protocol, "folds": folds, "skip": skip_unreadable, "seen": request.seen}
-    addition = Addition(dataset, request.recipe, folder, place, seeds=seeds, notes=notes, **splitting)
+    addition = Addition(
+        dataset,
+        request.recipe,
+        folder,
+        place,
+        seeds=seeds,
+        protocol=protocol,
+        folds=folds,
+        skip=skip_unreadable,
+        seen=request.seen,
+        notes=notes,
+    )
     addition.wanted += [request.experiment(point, addition.problem) for point in request.grid]
     reporter.say("\n".join(addition.description()))
     work = Work([addition])
