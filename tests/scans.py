@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pydicom
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from quanvex.data.dataset import Dataset
+from quanvex.data.reading import Reading
+from quanvex.data.thumbnails import THUMBNAIL
 
 
 def texture(seed, size=64):
@@ -26,8 +29,21 @@ def save_all(root, names):
     return root
 
 
+def save_dicom(path, values, patient, **elements):
+    """A CT slice of these Hounsfield values, unless `elements` say otherwise."""
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.Modality, data.PatientID = pydicom.uid.CTImageStorage, "CT", patient
+    data.StudyInstanceUID = pydicom.uid.generate_uid(entropy_srcs=[patient])
+    data.RescaleSlope, data.RescaleIntercept = 1, -1024
+    data.set_pixel_data(np.rint(values + 1024).astype(np.uint16), "MONOCHROME2", 16)
+    data.update(elements)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data.save_as(path, enforce_file_format=True)
+    return path
+
+
 def bare_dataset(labels, groups, **columns):
     """A data set without files."""
     images = pd.DataFrame({"label": map(str, labels), "group": groups, "image": map(str, range(len(labels)))})
-    images = images.assign(**{"fold": "", "split": "", "series": ""} | columns)
-    return Dataset(images, np.zeros((len(labels), 32, 32)), None, (), ())
+    images = images.assign(**{"fold": "", "split": "", "series": "", "family": groups} | columns)
+    return Dataset(images, np.zeros(len(labels), THUMBNAIL), Reading(), (), ())

@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARTIAL = ".quanvex-partial"
+WRITTEN = ".quanvex-written"  # the record of the outputs in a folder
 
-_LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|.*{re.escape(PARTIAL)}")
+Stamp = tuple[int, int, int, int]
+
+_LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|{re.escape(WRITTEN)}|.*{re.escape(PARTIAL)}")
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -33,6 +36,15 @@ def digest(*values: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """Return what changes whenever the file does, or None if there is no file."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager
@@ -53,23 +65,27 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             temporary.unlink(missing_ok=True)
 
 
+def as_bytes(content: bytes | str) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
 def write(path: Path, content: bytes | str) -> None:
     with atomic(path) as file:
-        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        file.write(as_bytes(content))
 
 
-def write_json(path: Path, value: Any) -> None:
-    write(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1, allow_nan=False) + "\n"
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
     text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
-    write(path, table.assign(**text).to_csv(index=False, lineterminator="\n", float_format="%.7g"))
+    return table.assign(**text).to_csv(index=False, lineterminator="\n", float_format="%.7g")
 
 
 def private_folder(path: Path) -> Path:
@@ -105,24 +121,3 @@ def require_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(existing).free
     if needed > free:
         raise QuanvexError(f"This needs {size_text(needed)} of disk space in {folder}, and {size_text(free)} is free.")
-
-
-def seal(path: Path) -> None:
-    """Note what was written to a file that users may edit, for `require_unedited`."""
-    write(path.with_name(f".{path.name}.sha256"), file_digest(path))
-
-
-def require_unedited(path: Path) -> None:
-    note = path.with_name(f".{path.name}.sha256")
-    if path.exists() and not (note.is_file() and path.is_file() and note.read_text() == file_digest(path)):
-        raise QuanvexError(f"{path} was edited, or not written by this command. Move it, or choose another folder.")
-
-
-def require_replaceable(path: Path, opening: str, *, offset: int = 0) -> None:
-    """Refuse to write over a file unless it is empty or begins as the same output of an earlier call does."""
-    if path.is_dir():
-        raise QuanvexError(f"{path} is a folder. Give the name of a file.")
-    if path.exists():
-        with path.open("rb") as file:
-            if (start := file.read(offset + len(opening))) and start[offset:] != opening.encode():
-                raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")

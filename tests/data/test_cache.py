@@ -25,6 +25,17 @@ def test_a_cut_file_does_not_count_as_cached(tmp_path):
     assert not cache.is_cached(path)
 
 
+@pytest.mark.parametrize("start", [20, 128, 4000, 8120])
+def test_zeros_anywhere_in_a_file_are_noticed(tmp_path, start):
+    path = tmp_path / "rows.npy"
+    cache.store(path, np.random.default_rng(0).random(1000))
+    assert cache.is_cached(path)
+    content = path.read_bytes()
+    (tmp_path / "zeroed.npy").write_bytes(content[:start] + bytes(8) + content[start + 8 :])
+    (tmp_path / "zeroed.npy").replace(path)
+    assert not cache.is_cached(path)
+
+
 def test_clearing_touches_only_the_cache(tmp_path, monkeypatch, command):
     monkeypatch.setenv("QUANVEX_CACHE", str(tmp_path))
     (tmp_path / "pixels").mkdir()

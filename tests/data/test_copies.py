@@ -2,21 +2,33 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from augment import augmented, fundus
+from PIL import Image, ImageDraw
 from scans import texture
-from scipy.sparse.csgraph import connected_components
 
+import quanvex as qx
+from quanvex.data import decoding
 from quanvex.data.audit import Audit
-from quanvex.data.copies import CORRELATION, find_copies
+from quanvex.data.copies import copies_of, find_copies
 from quanvex.data.dataset import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.splits import honest_splits
-from quanvex.data.survey import thumbnail
+from quanvex.data.thumbnails import thumbnail
+
+
+def thumbnails(images):
+    return np.stack([thumbnail(image.astype(np.float32)) for image in images])
 
 
 def copies(images, patients=None):
     patients = np.full(len(images), -1) if patients is None else np.array(patients)
-    return find_copies(np.stack([thumbnail(image.astype(np.float32)) for image in images]), patients).tolist()
+    return find_copies(thumbnails(images), patients).tolist()
+
+
+def tissue(seed, size=128):
+    """Noise at several scales, as in a scan."""
+    fine = np.tile(texture(seed + 1000, size // 2), (2, 2)) * texture(seed + 2000, size)
+    return (texture(seed, size) + fine) / 2
 
 
 def saved_again(image, size, quality):
@@ -30,20 +42,78 @@ def test_every_kind_of_copy_is_found(patients):
     image = texture(0, 128)
     turned = [np.rot90(view, k) for view in (image, image.T) for k in range(4)]
     changed = [saved_again(image, 128, 50), saved_again(image, 75, 90), saved_again(image.T, 300, 75), image / 2 + 0.2]
-    assert copies([*turned, *changed, texture(1), texture(2)], patients) == [0] * 12 + [12, 13]
+    assert copies([*turned, *changed, texture(1), texture(2)], patients) == [0] * 12 + [1, 2]
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_search_misses_no_pair_that_brute_force_finds(seed):
-    rng = np.random.default_rng(seed)
-    bases = [texture(seed * 10 + k, 32) for k in range(10)]
-    noisy = [bases[k % 10] + rng.normal(0, rng.uniform(0.01, 0.04), (32, 32)) for k in range(120)]
-    images = np.stack([np.rot90(x.T if rng.random() < 0.5 else x, rng.integers(4)) for x in noisy]).astype(np.float16)
-    views = [np.rot90(view, k, (1, 2)).reshape(120, -1) for view in (images, images.mT) for k in range(4)]
-    best = np.max([np.corrcoef(views[0], view)[:120, 120:] for view in views], axis=0)
-    expected = connected_components(best >= CORRELATION, directed=False)[1]
-    assert 10 < len(set(expected)) < 110
-    assert np.unique(copies(images), return_inverse=True)[1].tolist() == expected.tolist()
+def test_augmented_copies_join_their_source_and_no_other(seed):
+    random, sources = np.random.default_rng(seed), [tissue(100 * seed + at) for at in range(20)]
+    images = [*sources, *(augmented(source, random) for _ in range(3) for source in sources)]
+    found = np.reshape(copies(images), (4, 20))
+    assert len(set(found[0])) == 20
+    assert (found[1:] == found[0]).mean() >= 0.95
+    assert all(len(set(np.nonzero(found == number)[1])) == 1 for number in set(found.flat))
+
+
+@pytest.mark.parametrize("angle", [30, 45, 100, 170, 250])
+def test_any_turn_is_found(angle):
+    turned = np.asarray(Image.fromarray(tissue(0).astype(np.float32)).rotate(angle, Image.Resampling.BICUBIC))
+    assert copies([tissue(0), tissue(1), turned.clip(0, 1)]) == [0, 1, 0]
+
+
+def test_an_oblong_image_is_found_whether_it_was_turned_before_or_after_stretching():
+    random, wide = np.random.default_rng(0), tissue(0, 256)[:160]
+    square = np.asarray(Image.fromarray(wide.astype(np.float32)).resize((200, 200))).clip(0, 1)
+    for source in (wide, square):
+        assert copies([wide, tissue(1), augmented(source, random)]) == [0, 1, 0]
+
+
+@pytest.mark.parametrize("background", [0, 0.3, 1])
+def test_eyes_through_one_aperture_stay_apart_and_their_copies_do_not(background):
+    random, eyes = np.random.default_rng(0), [fundus(seed, 128) for seed in range(60)]
+    eyes = [np.where(eye > 0, eye, background) for eye in eyes]
+    assert np.median(np.corrcoef([eye.ravel() for eye in eyes])) > 0.9
+    found = copies([*eyes, *(augmented(eye, random) for eye in eyes[:20])])
+    assert found[:60] == list(range(60))
+    assert np.mean(np.equal(found[60:], range(20))) >= 0.9
+
+
+def test_a_grid_that_is_burnt_into_every_image_joins_none():
+    grid = np.add.outer(np.arange(128) % 12 < 2, np.arange(128) % 10 < 2)
+    images = [np.where(grid, 0.9, 0.3 + 0.3 * tissue(seed)) for seed in range(30)]
+    assert copies([*images, images[3][:, ::-1]]) == [*range(30), 3]
+
+
+def test_an_image_with_more_copies_than_candidates_keeps_them_all():
+    random = np.random.default_rng(0)
+    pair = [tissue(0), augmented(tissue(0), random)]
+    images = [image + random.normal(0, 0.002, image.shape) for image in pair for _ in range(20)]
+    assert copies([*images, *map(tissue, range(1, 20))]) == [0] * 40 + list(range(1, 20))
+
+
+def test_line_drawings_are_copies_only_if_they_are_the_same():
+    def drawing(seed):
+        picture = Image.new("L", (256, 256), 255)
+        heights = 128 + np.random.default_rng(seed).normal(0, 30, 16)
+        ImageDraw.Draw(picture).line(list(zip(range(0, 256, 16), heights, strict=True)), fill=0, width=2)
+        return np.asarray(picture) / 255
+
+    assert copies([drawing(0), drawing(1), drawing(2), saved_again(drawing(0)[::-1], 256, 80)]) == [0, 1, 2, 0]
+
+
+def test_new_images_are_judged_against_known_ones_by_the_same_rule():
+    random, sources = np.random.default_rng(0), [tissue(seed) for seed in range(12)]
+    new = [augmented(source, random) for source in sources]
+    assert copies_of(thumbnails(sources[:6]), thumbnails(new)).tolist() == [True] * 6 + [False] * 6
+
+
+def test_the_result_does_not_depend_on_the_threads(monkeypatch):
+    random = np.random.default_rng(0)
+    images = [augmented(tissue(seed % 40, 64), random) for seed in range(160)]
+    together = copies(images)
+    monkeypatch.setattr(decoding.os, "sched_getaffinity", lambda _: {0}, raising=False)
+    assert copies(images) == together
+    assert len(set(together)) < 80
 
 
 def test_blank_and_nearly_blank_slices_join_no_patients():
@@ -54,12 +124,12 @@ def test_blank_and_nearly_blank_slices_join_no_patients():
     assert copies(images) == [0, 1, 2, 3, 3]
 
 
-def test_patients_who_only_look_alike_stay_apart():
-    y, x = np.mgrid[-1:1:32j, -1:1:32j]
-    rng = np.random.default_rng(0)
-    heads = [np.exp(-3 * (x**2 + y**2)) + rng.normal(0, 0.025, (32, 32)) for _ in range(2)]
-    assert copies(heads) == [0, 0]
-    assert copies(heads, [0, 1]) == [0, 1]
+def test_neighbouring_slices_stay_together_unless_they_are_two_patients():
+    anatomy = texture(0, 128)
+    slices = [anatomy + 0.12 * np.tile(texture(seed, 32), (4, 4)) for seed in (1, 2)]
+    slices = [0.2 + 0.5 * (image + 0.14 * np.tile(texture(3, 32), (4, 4))) for image in slices]
+    assert copies([*slices, tissue(4)]) == [0, 0, 1]
+    assert copies([*slices, tissue(4)], [0, 1, 2]) == [0, 1, 2]
 
 
 def test_many_similar_patients_are_not_chained(tmp_path):
@@ -83,6 +153,22 @@ def test_pneumoniamnist_keeps_its_training_images(real_data):
     (fold,) = honest_splits(load_dataset(real_data / "pneumoniamnist.npz")).folds
     assert len(fold.test) == 624
     assert len(fold.train) >= 4708 - 20
+
+
+def test_retinamnist_keeps_its_eyes_apart_and_breastmnist_loses_its_copies(real_data):
+    retina, breast = (load_dataset(real_data / f"{name}mnist.npz") for name in ("retina", "breast"))
+    (eyes,), (lesions,) = honest_splits(retina).folds, honest_splits(breast).folds
+    assert np.bincount(retina.groups).max() <= 10
+    assert len(eyes.train) + len(eyes.val) >= 1200 - 60
+    assert 624 - 130 <= len(lesions.train) + len(lesions.val) <= 624 - 110
+
+
+@pytest.mark.parametrize("name", ["brain-mri", "lung-ct"])
+def test_augmented_real_slices_join_their_source(real_data, name):
+    random, files = np.random.default_rng(0), sorted((real_data / name).rglob("*.jpg"))
+    sources = [qx.read_image(file) for file in files[:: len(files) // 100]]
+    found = np.reshape(copies([*sources, *(augmented(source, random) for source in sources)]), (2, -1))
+    assert (found[0] == found[1]).mean() >= 0.9
 
 
 def test_lung_ct_groups_and_shortcut(real_data):

@@ -1,26 +1,20 @@
 import nibabel
 import numpy as np
-import pydicom
 import pytest
-from scans import save, save_all, texture
+from scans import save, save_all, save_dicom, texture
 from scipy.io import savemat
 
 import quanvex as qx
 from quanvex.data.dataset import load_dataset
-from quanvex.data.patients import similar_ids
+from quanvex.images import nifti
 
 
 def columns(data, *names, **options):
     return load_dataset(data, **options).images[list(names)].to_numpy().tolist()
 
 
-def save_dicom(path, seed, patient, study):
-    data = pydicom.Dataset()
-    data.SOPClassUID, data.SOPInstanceUID = pydicom.uid.MRImageStorage, f"1.2.{seed}"
-    data.PatientID, data.StudyInstanceUID = patient, study
-    data.set_pixel_data((texture(seed, 32) * 4000).astype(np.uint16), "MONOCHROME2", 12)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    data.save_as(path, enforce_file_format=True)
+def save_mr(path, seed, patient, study):
+    save_dicom(path, texture(seed, 32) * 3000, patient, StudyInstanceUID=study, Modality="MR")
 
 
 @pytest.mark.parametrize("layout", ["{split}/{label}", "archive/{split}/{label}/images", "{label}/{split}"])
@@ -54,7 +48,7 @@ def test_a_table_of_patients_beside_the_folders_is_not_passed_over(tmp_path):
 @pytest.mark.parametrize("patient", ["ANON", "new-for-file-{}"])
 def test_a_patients_folder_binds_whatever_an_anonymiser_wrote(tmp_path, patient):
     for seed, name in enumerate(["a/P1/visit1/1", "a/P1/visit2/1", "a/P2/visit1/1"]):
-        save_dicom(tmp_path / name, seed, patient.format(seed), f"1.{seed}")
+        save_mr(tmp_path / name, seed, patient.format(seed), f"1.{seed}")
     assert columns(tmp_path, "group") == [[0], [0], [1]]
 
 
@@ -84,15 +78,15 @@ def test_a_pattern_takes_patients_from_names(tmp_path):
 @pytest.mark.parametrize("ids", [["", "", ""], ["ANON", "ANON", "ANON"], ["12345", "12345", "12345"]])
 def test_a_constant_dicom_id_falls_back_on_the_study(tmp_path, ids):
     for seed, (name, study) in enumerate([("a/1", "1.1"), ("a/2", "1.1"), ("b/1", "1.2")]):
-        save_dicom(tmp_path / name, seed, ids[seed], study)
+        save_mr(tmp_path / name, seed, ids[seed], study)
     assert columns(tmp_path, "group") == [[0], [0], [1]]
     assert "DICOM study" in load_dataset(tmp_path).notes[0]
 
 
 def test_a_table_row_may_name_a_series_a_volume_or_a_slice(tmp_path):
-    save_dicom(tmp_path / "series/1", 0, "P1", "1.1")
-    save_dicom(tmp_path / "series/2", 1, "P1", "1.1")
-    save_dicom(tmp_path / "other", 2, "P2", "1.2")
+    save_mr(tmp_path / "series/1", 0, "P1", "1.1")
+    save_mr(tmp_path / "series/2", 1, "P1", "1.1")
+    save_mr(tmp_path / "other", 2, "P2", "1.2")
     for name, seeds in [("v.nii.gz", (3, 4)), ("w.nii", (5, 6, 7))]:
         nibabel.save(nibabel.Nifti1Image(np.stack([texture(s) for s in seeds], 2), np.eye(4)), tmp_path / name)
     (tmp_path / "labels.csv").write_text("image,label\nseries,a\nother,b\nv.nii.gz,a\nw.nii#0,b\nw.nii#2,a")
@@ -130,6 +124,53 @@ def test_medmnist_brings_its_split_and_is_not_one_patient(tmp_path):
     assert found == [["malignant", "train", 0], ["normal or benign", "val", 1], ["malignant", "test", 2]]
 
 
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [
+        *(
+            (name, True)
+            for name in ["breastmnist_224", "breastmnist (1)", "BreastMNIST_64 copy", "Copy of breastmnist"]
+        ),
+        ("breastmnist_swapped", False),
+    ],
+)
+def test_medmnist_keeps_its_class_names_at_any_size_and_as_a_copy(tmp_path, name, named):
+    images = np.stack([texture(seed, 28) * 255 for seed in range(2)]).astype(np.uint8)
+    np.savez(tmp_path / f"{name}.npz", train_images=images, train_labels=np.array([[1], [0]]))
+    expected = [["normal or benign"], ["malignant"]] if named else [["1"], ["0"]]
+    assert columns(tmp_path / f"{name}.npz", "label") == expected
+    assert columns(tmp_path / f"{name}.npz", "label", classes=["0", "1"]) == [["1"], ["0"]]
+
+
+@pytest.mark.parametrize("inside", ["", "images/", "series1/"])
+def test_a_classes_only_subfolder_is_a_patient_unless_it_is_a_wrapper(tmp_path, inside):
+    save_all(tmp_path, ["a/P1/1.png", "a/P2/1.png", f"b/P3/{inside}1.png", f"b/P3/{inside}2.png", "c/C images/1.png"])
+    assert columns(tmp_path, "patient") == [["P1"], ["P2"], ["P3"], ["P3"], [""]]
+
+
+def test_folders_are_no_classes_if_a_table_or_their_names_say_so(tmp_path):
+    save_all(tmp_path / "parts", ["images_part_1/1.png", "images_part_2/2.png"])
+    with pytest.raises(qx.QuanvexError, match="parts of an archive"):
+        load_dataset(tmp_path / "parts")
+    save_all(tmp_path / "sites", ["north/1.png", "north/2.png", "south/3.png"])
+    (tmp_path / "sites/metadata.csv").write_text("image_id,dx\n1,nv\n2,mel\n3,nv")
+    with pytest.raises(qx.QuanvexError, match=r"metadata\.csv has labels"):
+        load_dataset(tmp_path / "sites")
+    (tmp_path / "sites/metadata.csv").write_text("image_id,dx\n1,0\n2,0\n3,1")
+    assert columns(tmp_path / "sites", "label") == [["north"], ["north"], ["south"]]
+
+
+def test_a_volume_that_is_cut_short_is_not_read_again_for_each_slice(tmp_path, monkeypatch):
+    volume = np.random.default_rng(0).integers(0, 999, (64, 64, 200), np.int16)
+    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), save_all(tmp_path, ["a/1.png"]) / "a/cut.nii.gz")
+    (tmp_path / "a/cut.nii.gz").write_bytes((tmp_path / "a/cut.nii.gz").read_bytes()[:-3000])
+    reads, voxels = [], nifti._voxels
+    monkeypatch.setattr(nifti, "_voxels", lambda *arguments: reads.append(1) or voxels(*arguments))
+    with pytest.raises(qx.QuanvexError, match=r"200 of 201 images cannot be read:\n  a/cut.nii.gz: [^\n]*\nRepair"):
+        load_dataset(tmp_path).readable(skip=False)
+    assert len(reads) <= 3
+
+
 def test_every_unreadable_file_is_listed_and_can_be_left_out(tmp_path):
     save_all(tmp_path, ["a/1.png", "b/1.png"])
     whole = save(tmp_path / "a/cut.jpg", texture(9, 128)).read_bytes()
@@ -148,8 +189,3 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path):
     save(other / "b/1.png", texture(5, 32))
     assert load_dataset(one).fingerprint != load_dataset(other).fingerprint
     assert not np.array_equal(load_dataset(other).thumbnails[1], before[1])
-
-
-def test_ids_that_differ_by_a_suffix():
-    ids = ["MR040240", "MR040240B", "MR040240C", "MR040241", "p1", "p10", "p2_1", "p2_2", "sub_1", "sub_2", "7", "007"]
-    assert similar_ids(ids) == [["MR040240", "MR040240B", "MR040240C"], ["p2_1", "p2_2"]]

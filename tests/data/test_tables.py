@@ -1,8 +1,12 @@
+import tracemalloc
+import zipfile
+
 import openpyxl
 import pytest
 from scans import save_all
 
 import quanvex as qx
+from quanvex.data import tables
 from quanvex.data.dataset import load_dataset
 
 ROWS = [["img/a 1.png", "None", "007"], ["img/b.png", "Ödem", "7"], ["img/c.png", "None", "p,3"]]
@@ -47,6 +51,17 @@ FORMS = {
             strict=True,
         )
     ),
+    "a note of several lines": CLEAN.replace("patient", "patient,note").replace("007", '007,"soft, round\nsee img, b"'),
+    "a quote within a note": CLEAN.replace("patient", "patient,note").replace("007", '007,about 2" wide'),
+    "a long encoded mask": CLEAN.replace("patient", "patient,rle").replace("007", "007," + "12 7 " * 40_000),
+    "8,000 columns": "".join(
+        line
+        + "".join(f",original_firstorder_{at}" if not row else ",0.123456789012345678" for at in range(8000))
+        + "\n"
+        for row, line in enumerate(CLEAN.splitlines())
+    ),
+    "notes on the patient": CLEAN.replace("patient", "patient_id,Patient notes,patient_nodule_id"),
+    "a stop after a label": CLEAN.replace("c.png,None", "c.png,none."),
     "stray spaces": delimited(" \xa0; "),
     "spaces before quotes": CLEAN.replace(',"', ', "'),
     "title and empty rows": "Study of 2020, second round\n\n,,\n" + CLEAN.replace("7\n", "7\n,,\n\n"),
@@ -106,6 +121,13 @@ def test_a_class_typed_in_another_case_is_one_class(folder):
         (CLEAN.replace("patient", "patient_pseudonym"), "is 'patient_pseudonym' the patient's ID"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.replace("b.png", "gone.png"), "img/gone.png: the file does not exist"),
+        *((CLEAN.replace("Ödem", mark), "row 3 of the table.*not known") for mark in ["?", "n/a", "NA", "-", "None?"]),
+        (CLEAN.replace("Ödem", "None|Mass"), "row 3 of the table.*several findings"),
+        (CLEAN.replace("Ödem", "Mass; None"), "several findings"),
+        (CLEAN.replace("patient", "patient_nodule_id"), "is 'patient_nodule_id' the patient's ID"),
+        ('image,label,note\nimg/c.png,x,"big\nimg/b.png,y,\n', r"row 2: a quote .* column 3, so the row of img/b.png"),
+        ('note,image,label\n"big,img/c.png,x\n2",img/b.png,y\n', "row 2: a quote .* img/c.png"),
+        ('image,label,"note\nimg/c.png,x,2"\nimg/b.png,y,\n', "row 1: a quote"),
         ("image,label\n", "no rows"),
         ("", "needs a column"),
     ],
@@ -124,3 +146,60 @@ def test_a_bare_name_that_fits_two_files_is_refused(folder):
     save_all(folder, ["other/b.png"])
     with pytest.raises(qx.QuanvexError, match="could be"):
         read(folder, "image,label\nb.png,x")
+
+
+@pytest.mark.parametrize("heading", ["Patient notes", "patient_nodule_id", "patient_no_visits", "inpatient_no"])
+def test_a_heading_that_only_begins_like_a_patients_id_leaves_the_case_in_force(folder, heading):
+    text = f"image,label,case_id,{heading}\nimg/a 1.png,x,C1,u\nimg/b.png,y,C1,v\nimg/c.png,x,C2,w"
+    assert [row[2] for row in read(folder, text)] == ["C1", "C1", "C2"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["no tumor", "No_Tumor", "no tumor"], 1),
+        (["+", "-", "+"], 2),
+        (["HER2+", "HER2-", "HER2"], 3),
+        (["grade 1", "grade -1", "grade 1.5"], 3),
+        (["carcinoma, ductal", "carcinoma, lobular", "carcinoma"], 3),
+    ],
+)
+def test_only_labels_that_mean_the_same_are_one_class(folder, labels, classes):
+    text = "\n".join(["image;label", *(f"{row[0]};{label}" for row, label in zip(ROWS, labels, strict=True))])
+    assert len({row[1] for row in read(folder, text)}) == classes
+
+
+def test_absolute_paths_follow_the_table_when_all_their_files_do(folder):
+    for old in ("/gone/study/", "D:\\study\\"):
+        assert read(folder, CLEAN.replace("img/", f"{old}img/")) == ROWS
+    with pytest.raises(qx.QuanvexError, match="3 of 3 images cannot be read"):
+        read(folder, CLEAN.replace("img/", "/gone/img/").replace("c.png", "other.png"))
+
+
+def test_a_table_takes_far_less_memory_than_its_size(folder):
+    (folder / "wide.csv").write_text("image,label,more\n" + f"img/b.png,x,{'z' * 2000}\n" * 10_000)
+    tracemalloc.start()
+    entries = tables.read_table(folder / "wide.csv").entries
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(entries) == 1
+    assert peak < 4e6
+
+
+def test_too_many_rows_and_a_workbook_that_unpacks_too_large_are_refused(folder, monkeypatch):
+    with zipfile.ZipFile(folder / "big.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("xl/worksheets/sheet1.xml", bytes(201_000_000))
+    with pytest.raises(qx.QuanvexError, match="once unpacked"):
+        facts(folder / "big.xlsx")
+    monkeypatch.setattr(tables, "MAX_ROWS", 2)
+    with pytest.raises(qx.QuanvexError, match="more rows than"):
+        read(folder, CLEAN)
+
+
+def test_a_formatted_cell_in_the_far_corner_of_a_workbook(folder):
+    book = openpyxl.Workbook()
+    for row in [["image", "label", "patient"], *ROWS]:
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(folder / "labels.xlsx")
+    assert facts(folder) == ROWS

@@ -2,6 +2,8 @@
 
 import io
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -166,6 +168,36 @@ def test_voi_lut_comes_before_the_window(write, bits, vr, dtype):
     lut = table(entries.astype(int).tolist(), 50, bits, vr, dtype)
     path = write(ROW, VOILUTSequence=lut, WindowCenter=5, WindowWidth=5)
     close(read_image(path), [entries[[0, 50, 150, 250, 299]] / (2**bits - 1)])
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_a_voi_luts_sign_follows_the_header_and_not_the_pixels(write, syntax):
+    ramp = list(range(0, 4096, 16))
+    # Negative values are possible, though none occurs.
+    for stored, elements in [(np.int16([[0, 100]]), {}), (np.uint16([[500, 550]]), CT)]:
+        path = write(stored, syntax=syntax, VOILUTSequence=table(ramp, -100, 12), **elements)
+        close(read_image(path), [[1600 / 4095, 3200 / 4095]])
+    # They are impossible after a modality LUT, though the pixels are signed.
+    lookups = {"ModalityLUTSequence": table([40_010, 40_100], 0, 16), "VOILUTSequence": table(ramp, 40_000, 12)}
+    close(read_image(write(np.int16([[0, 1]]), syntax=syntax, **lookups)), [[160 / 4095, 1600 / 4095]])
+
+
+def test_a_narrow_window_on_fractions_is_no_threshold(write):
+    close(read_image(write(ROW, RescaleSlope=0.0025, WindowCenter=0.5, WindowWidth=1)), ROW / 400)
+    path = write(ROW, WindowCenter=1, WindowWidth=2)
+    dataset = pydicom.dcmread(path)
+    del dataset.PixelData, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation
+    dataset.BitsAllocated, dataset.FloatPixelData = 32, np.float32([0, 0.5, 1, 1.5, 2]).tobytes()
+    dataset.save_as(path)
+    close(read_image(path), ROW / 400)
+
+
+def test_a_users_folder_or_module_called_dl_breaks_nothing(write, tmp_path):
+    (tmp_path / "dl").mkdir()
+    (tmp_path / "DLFCN.py").write_text("mine = 7")
+    script = f"import DLFCN, quanvex; print(quanvex.read_image({str(write(ROW))!r}).shape); import dl, DLFCN as again; print(again.mine)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split("\n") == ["(1, 5)", "7", ""]
 
 
 def test_modality_lut_of_signed_pixels(write):

@@ -14,7 +14,7 @@ from quanvex.images import Header, ImageError, read_frames, read_header, read_im
 # As shown: slices run to the head, rows to the back, columns to the patient's left.
 SHOWN = np.random.default_rng(0).permutation(60).astype(np.int16).reshape(3, 4, 5)
 # Those three directions, as columns, in NIfTI's right-anterior-superior space.
-DIRECTIONS = np.array([[0, 0, -1], [0, -1, 0], [1, 0, 0]])
+DIRECTIONS = np.array([[0, 0, -1], [0, -1, 0], [1, 0, 0]]) * [3, 1, 1]  # with thick slices
 
 
 @pytest.fixture
@@ -39,12 +39,41 @@ def everything(path, **options):
 
 
 @pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
-def test_every_storage_order_shows_the_same(write, axes):
+def test_every_storage_order_shows_the_same_slices_under_the_files_own_numbers(write, axes):
     for signs in itertools.product((1, -1), repeat=3):
         stored = SHOWN.transpose(axes)[:: signs[0], :: signs[1], :: signs[2]]
-        path = write(stored, DIRECTIONS[:, axes] * signs * [0.7, 2, 5] + 0.05)
+        path = write(stored, DIRECTIONS[:, axes] * signs + 0.05)
         assert read_header(path) == Header("NIfTI", 5, 4, 3)
-        assert_allclose(everything(path), SHOWN / 59, atol=1e-7)
+        assert_allclose(everything(path), SHOWN[:: signs[axes.index(0)]] / 59, atol=1e-7)
+        for number, shown in enumerate(everything(path)):
+            assert set(np.rint(shown * 59).flat) == set(stored.take(number, axes.index(0)).flat)
+        assert_allclose(list(read_frames(path, range(3), axial=True)), SHOWN / 59, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacings", "declared", "frames"),
+    [
+        ((32, 30, 6), (1, 1, 5), None, 6),
+        ((6, 32, 30), (5, 1, 1), None, 6),
+        ((32, 20, 30), (1, 1, 1), 1, 20),
+        ((6, 32, 30), (1, 1, 1), None, 6),
+        ((32, 30, 28), (1, 1, 0.5), None, 28),
+    ],
+)
+def test_the_plane_is_that_of_acquisition(tmp_path, shape, spacings, declared, frames):
+    image = nib.Nifti1Image(np.zeros(shape, np.int16), np.diag([*spacings, 1]))
+    image.header.set_dim_info(slice=declared)
+    nib.save(image, tmp_path / "a.nii")
+    assert read_header(tmp_path / "a.nii").frames == frames
+
+
+def test_sagittal_and_coronal_slices_have_the_head_at_the_top(tmp_path):
+    volume = np.zeros((5, 4, 3), np.float32)
+    volume[-1, -1, -1] = 1  # right, front, top
+    for spacings, expected in [((4, 1, 1), [[4, 0, 0]]), ((1, 4, 1), [[3, 0, 0]])]:
+        nib.save(nib.Nifti1Image(volume, np.diag([*spacings, 1])), tmp_path / "a.nii")
+        assert np.argwhere(everything(tmp_path / "a.nii")).tolist() == expected
+    assert read_image(f"{tmp_path}/a.nii#0").shape == (3, 5)
 
 
 def test_right_front_top_corner_as_nibabel_saves_it(tmp_path):

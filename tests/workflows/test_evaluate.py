@@ -11,7 +11,8 @@ import quanvex as qx
 from quanvex.data.dataset import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.signatures import recognised, signatures
-from quanvex.workflows.scoring import COPY, NEAR_COPY, OTHER_CLASS
+from quanvex.workflows.overlap import COPY, NEAR_COPY
+from quanvex.workflows.scoring import OTHER_CLASS
 
 
 def test_copies_of_training_images_are_left_out_of_the_score(study, phantoms, tmp_path, command):

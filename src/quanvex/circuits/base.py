@@ -130,11 +130,15 @@ class BaseCircuit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the circuit as JSON, one gate a line. `qx.load_circuit` reads it."""
+        Path(path).write_text(self.to_json(), encoding="utf-8")
+
+    def to_json(self) -> str:
+        """Return the text that `save` writes."""
         data = self.to_dict()
         values = {key: json.dumps(value) for key, value in data.items()}
         values["gates"] = "[" + ",".join(f"\n    {json.dumps(gate)}" for gate in data["gates"]) + "\n  ]"
         lines = ",\n".join(f'  "{key}": {value}' for key, value in values.items())
-        Path(path).write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+        return f"{{\n{lines}\n}}\n"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BaseCircuit) and self.to_dict() == other.to_dict()

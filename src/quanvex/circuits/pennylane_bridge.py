@@ -1,6 +1,8 @@
 """Circuits from PennyLane, and to it."""
 
+import inspect
 import math
+import re
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
@@ -19,11 +21,14 @@ _NAMES = {
     **{"cx": "CNOT", "cz": "CZ", "swap": "SWAP", "cswap": "CSWAP"},
 }
 _WITHOUT_EFFECT = ("Identity", "Barrier", "GlobalPhase", "Snapshot", "WireCut")
+_INPUTS = re.compile(r"x|(.*_)?(inputs?|features?|data|pixels?|patch|images?|img|samples?)(_.*)?|x_.*")
+_WEIGHTS = re.compile(r"w|(.*_|q)?(weights?|params?|parameters?|thetas?|trainable|vars?)(_.*)?|w_.*")
 
 
 def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | Sequence[int] = 0) -> Circuit:
     """The circuit of a QNode or quantum function `function(x, w)`, or `function(x)` if there are no weights.
 
+    If the arguments' names say that the weights come first, as in `function(weights, inputs)`, they are given so.
     It is called once, with `inputs` symbols and an array of symbols of the shape `weights`, and must return `expval`s.
     The layer's flat `weight` is that array row by row. Templates, and gates that Quanvex lacks, are decomposed.
     """
@@ -33,7 +38,11 @@ def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | 
     if not all(isinstance(size, Integral) for size in shape):
         raise QuanvexError(f"weights is the number of weights, or the shape of their one array, but got {weights!r}.")
     x, w = angles.inputs(inputs), angles.weights(math.prod(shape))
-    tape = _traced(function, [np.array(x, object), *[np.array(w, object).reshape(shape)] * bool(w)], qml)
+    arguments = [np.array(x, object)]
+    if w:
+        plain = function.func if isinstance(function, qml.QNode) else function
+        arguments.insert(0 if _weights_first(plain) else 1, np.array(w, object).reshape(shape))
+    tape = _traced(function, arguments, qml)
     if all(isinstance(label, Integral) and int(label) >= 0 for label in tape.wires):
         places = {label: int(label) for label in tape.wires}
     else:
@@ -63,6 +72,21 @@ def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | 
     for operation in tape.operations:
         append(operation, "")
     return made.expect(*(_observable(measurement, places, qml) for measurement in tape.measurements))
+
+
+def _weights_first(function: Any) -> bool:
+    """Say whether the names of the first two arguments put the weights first. Names that tell nothing do not."""
+    if not callable(function):
+        return False
+    first, second, *_ = [*(name.lower() for name in inspect.signature(function).parameters), "", ""]
+
+    def leaning(name: str) -> int:
+        """Weights decide a name such as `input_weights`. `theta` alone is as often an input."""
+        if _WEIGHTS.fullmatch(name):
+            return 0 if name == "theta" else 1
+        return -1 if _INPUTS.fullmatch(name) else 0
+
+    return bool(second) and leaning(first) > leaning(second)
 
 
 def _traced(function: Any, arguments: list[np.ndarray], qml: Any) -> Any:

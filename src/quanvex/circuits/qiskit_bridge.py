@@ -1,6 +1,7 @@
 """Circuits from Qiskit, and to it."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,9 @@ def from_qiskit(circuit: Any, *, inputs: Iterable[Any], observables: Any) -> Cir
 
     Each of the `observables` is a `SparsePauliOp`, a `Pauli`, or text such as "Z0". Gates that Quanvex lacks are
     replaced by their definitions. Barriers, and measurements at the end, are left out.
+
+    After transpiling, text names the qubits of the original circuit and follows them through the layout. An operator as
+    wide as the transpiled circuit is on its qubits, as in Qiskit's Estimator, so give it `apply_layout` first.
     """
     qiskit = extra("qiskit", "qiskit")
     if not isinstance(circuit, qiskit.QuantumCircuit):
@@ -33,7 +37,8 @@ def from_qiskit(circuit: Any, *, inputs: Iterable[Any], observables: Any) -> Cir
     made.declare(symbols.values())
     _append(made, circuit.remove_final_measurements(inplace=False), range(circuit.num_qubits), symbols, "")
     several = observables if isinstance(observables, list | tuple) else [observables]
-    return made.expect(*(own if isinstance(own, str) else _observable(own, made.qubits) for own in several))
+    places = circuit.layout.final_index_layout() if circuit.layout else list(range(made.qubits))
+    return made.expect(*(_observable(observable, made.qubits, places) for observable in several))
 
 
 def _append(made: Circuit, source: Any, wires: Sequence[int], symbols: dict[Any, Angle], inside: str) -> None:
@@ -68,14 +73,27 @@ def _angle(value: Any, symbols: dict[Any, Angle], gate: str) -> Angle:
         raise QuanvexError(f"The angle {value} of {gate!r} is not supported: angles are sums and products.") from None
 
 
-def _observable(operator: Any, qubits: int) -> str:
+def _observable(operator: Any, qubits: int, places: list[int]) -> str:
+    """Write an observable on the circuit's qubits. `places` is where each qubit of the original circuit ends up."""
+    if isinstance(operator, str):
+        return _moved(operator, places)
     info = extra("qiskit.quantum_info", "qiskit")
-    if not isinstance(operator, info.SparsePauliOp | info.Pauli) or operator.num_qubits != qubits:
+    if not isinstance(operator, info.SparsePauliOp | info.Pauli) or operator.num_qubits not in (qubits, len(places)):
         raise QuanvexError(
             f"An observable is a SparsePauliOp on {qubits} qubits or text such as 'Z0', not {operator!r}."
         )
     terms = info.SparsePauliOp(operator).simplify(atol=0).to_sparse_list()
-    return written_sum((coefficient, zip(wires, letters, strict=True)) for letters, wires, coefficient in terms)
+    text = written_sum((coefficient, zip(wires, letters, strict=True)) for letters, wires, coefficient in terms)
+    return text if operator.num_qubits == qubits else _moved(text, places)
+
+
+def _moved(observable: str, places: list[int]) -> str:
+    def moved(factor: re.Match[str]) -> str:
+        if int(factor[2]) >= len(places):
+            raise QuanvexError(f"The observable {observable!r} names a qubit that a circuit of {len(places)} lacks.")
+        return f"{factor[1]}{places[int(factor[2])]}"
+
+    return re.sub(r"([XYZxyz])\s*(\d+)", moved, observable)
 
 
 def to_qiskit(circuit: Circuit) -> tuple[Any, list[Any]]:

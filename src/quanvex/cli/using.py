@@ -51,6 +51,9 @@ def evaluate(
     ] = None,
     shots: Annotated[int | None, Option(help="For each circuit on the backend; 4,096 if left out.")] = None,
     patient_pattern: options.PatientPattern = None,
+    unrelated_ids: Annotated[
+        bool, Option("--unrelated-ids", help="The same patient ID here and in training is not the same person.")
+    ] = False,
     skip_unreadable: options.Skip = False,
     device: options.Device = "cpu",
     dry_run: Annotated[bool, Option("--dry-run", help="Count the circuits and shots, and run nothing.")] = False,
@@ -73,6 +76,7 @@ def evaluate(
         backend=backend,
         shots=shots,
         patient_pattern=patient_pattern,
+        unrelated_ids=unrelated_ids,
         skip_unreadable=skip_unreadable,
         device=device,
         dry_run=dry_run,

@@ -3,15 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from quanvex.data.copies import is_blank
+from quanvex.data.aliases import similar_ids
 from quanvex.data.dataset import Dataset
-from quanvex.data.patients import similar_ids
-from quanvex.data.shortcuts import find_shortcut
+from quanvex.data.shortcuts import find_shortcuts
 from quanvex.data.survey import OK
+from quanvex.data.thumbnails import is_blank
 
 # Reports find these in stored runs by their wording.
 CONFLICTING_LABELS = "sets of copies carry different labels."
-SIMILAR_IDS = "sets of patient IDs differ only by a suffix. If each is one person, give it one ID."
+SIMILAR_IDS = "If each is one person, give it one ID."
+
+_MAY_BE_ONE = "sets of patient IDs differ only by zeros, punctuation or a suffix"
 
 
 class Audit:
@@ -26,7 +28,7 @@ class Audit:
         self.similar_ids = similar_ids(images["patient"])
         labelled = self.readable.only(images["label"].to_numpy() != "")
         sizes = labelled.images.groupby("label")["group"].nunique()
-        self.shortcut = find_shortcut(labelled) if len(sizes) > 1 and sizes.min() > 1 else None
+        self.shortcuts = find_shortcuts(labelled) if len(sizes) > 1 and sizes.min() > 1 else []
 
     def copies_across(self, column: str) -> np.ndarray:
         """The sets of copies whose members differ in this column."""
@@ -49,6 +51,9 @@ class Audit:
         images = self.images
         copied = images["copy"].duplicated(keep=False)
         test, train = (images["copy"][images["split"] == split] for split in ("test", "train"))
+        sets = {patient: number for number, ids in enumerate(self.similar_ids) for patient in ids}
+        spread = images.groupby(images["patient"].map(sets))[["group", "part"]].nunique()
+        together, across = (spread["group"] == 1).sum(), ((spread["group"] > 1) & (spread["part"] > 1)).sum()
         counted = [
             (len(self.unreadable), "images cannot be read."),
             (
@@ -62,14 +67,20 @@ class Audit:
             (len(self.copies_across("label")), CONFLICTING_LABELS),
             (len(self.copies_across("patient")), "sets of copies span different patients, who are kept together."),
             (len(self._differing("patient", "part")), "patients lie in more than one supplied split or fold."),
+            (together, f"{_MAY_BE_ONE}. Each may be one person, so it is kept in one group."),
             (
-                len(self.similar_ids),
-                SIMILAR_IDS,
+                len(self.similar_ids) - together,
+                f"{_MAY_BE_ONE}, and {across:,} of them lie in more than one supplied split or fold. {SIMILAR_IDS}",
             ),
             (is_blank(self.readable.thumbnails).sum(), "images are blank."),
         ]
         found = [f"{count:,} {text}" for count, text in counted if count]
-        return [*found, str(self.shortcut)] if self.shortcut and self.shortcut.found else found
+        return [*found, *(str(shortcut) for shortcut in self.shortcuts if shortcut.found)]
+
+    def all_findings(self) -> list[str]:
+        """Return the findings, and all that reading the data had to say. They may name files."""
+        dataset = self.dataset
+        return [*self.findings(), *dataset.reading.describe(), *dataset.notes, *dataset.hints]
 
     def _differing(self, key: str, column: str) -> np.ndarray:
         known = self.images[(self.images[column] != "") & (self.images[key] != "")]

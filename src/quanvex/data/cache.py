@@ -1,19 +1,23 @@
 """The disk cache: arrays named by what went into them, written whole or not at all."""
 
+import functools
 import os
 import shutil
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
-from quanvex.files import atomic, private_folder
+from quanvex.errors import QuanvexError
+from quanvex.files import Stamp, atomic, private_folder, stamp_of
 
 SHARD = 256  # images per cached file
 PARTS = ("thumbnails", "pixels", "features", "downloads")
 
 _IN_MEMORY_BYTES = 1_000_000_000
+_CHUNK = 1 << 20
 
 
 def cache_root() -> Path:
@@ -22,7 +26,10 @@ def cache_root() -> Path:
 
 def cache_folder(part: str) -> Path:
     # Under its own name, since QUANVEX_CACHE may name a folder that holds other things.
-    return private_folder(private_folder(cache_root()) / f"quanvex-{part}")
+    try:
+        return private_folder(private_folder(cache_root()) / f"quanvex-{part}")
+    except QuanvexError as error:
+        raise QuanvexError(f"{error} Set QUANVEX_CACHE to a folder that you can write to.") from error
 
 
 def cache_sizes() -> dict[str, int]:
@@ -39,17 +46,34 @@ def shards(count: int) -> list[slice]:
 
 
 def is_cached(path: Path) -> bool:
-    """Whether the array is there in full. One that something else has damaged is made again."""
+    """Whether the array is there as it was written. One that something else has damaged is made again."""
+    return _is_intact(path, stamp_of(path))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_intact(path: Path, stamp: Stamp | None) -> bool:
     try:
-        np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError):
+        layout = np.load(path, mmap_mode="r")
+        with path.open("rb") as file:
+            file.seek(layout.offset)
+            checksum, left = _checksum_of_layout(layout), layout.nbytes
+            while left and (chunk := file.read(min(left, _CHUNK))):
+                checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
+            return file.read() == checksum.to_bytes(4)
+    except Exception:  # A damaged header can raise anything.
         return False
-    return True
 
 
 def store(path: Path, array: np.ndarray) -> None:
+    """Write a NumPy file, with a CRC-32 after the array, where NumPy does not look."""
+    array = np.ascontiguousarray(array)
     with atomic(path) as file:
-        np.save(file, np.ascontiguousarray(array))
+        np.save(file, array)
+        file.write(zlib.crc32(array.data, _checksum_of_layout(array)).to_bytes(4))
+
+
+def _checksum_of_layout(array: np.ndarray) -> int:
+    return zlib.crc32(f"{array.dtype} {array.shape}".encode())
 
 
 class Rows:

@@ -8,6 +8,8 @@ import pandas as pd
 
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import one_spelling
+from quanvex.data.labels import class_key
+from quanvex.data.reading import Reading
 from quanvex.data.splits import PaperSplit, Splits, paper_splits
 from quanvex.errors import QuanvexError, listing
 
@@ -77,11 +79,11 @@ def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
             column: (f"{name}/" + images[column]).where(images[column] != "", "")
             for column in ("image", "patient", "case")
         }
-        numbers = {column: pd.factorize(images[column])[0] + start for column in ("copy", "group")}
+        numbers = {column: pd.factorize(images[column])[0] + start for column in ("copy", "group", "family")}
         parts.append(images.assign(modality=name, **own, **numbers))
         start += len(images)
     images = pd.concat(parts, ignore_index=True)
-    images["label"] = one_spelling(images["label"])
+    images["label"] = one_spelling(images["label"], class_key)
     if images.groupby("modality")["label"].nunique().min() < images["label"].nunique():
         classes = (f"{name} has {listing(own.classes)}" for name, own in zip(names, datasets, strict=True))
         raise QuanvexError(f"The data sets must have the same classes, but {', and '.join(classes)}.")
@@ -89,7 +91,9 @@ def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         tuple(f"{name}: {line}" for name, own in zip(names, datasets, strict=True) for line in getattr(own, kind))
         for kind in ("notes", "hints")
     )
-    return Dataset(images, np.concatenate([own.thumbnails for own in datasets]), datasets[0].window, notes, hints)
+    windows = {name: dataset.reading.window for name, dataset in zip(names, datasets, strict=True)}
+    reading = Reading.of(windows, format_1=datasets[0].reading.format_1)
+    return Dataset(images, np.concatenate([dataset.thumbnails for dataset in datasets]), reading, notes, hints)
 
 
 def unpaired(dataset: Dataset) -> bool:
@@ -127,4 +131,6 @@ def _fused(
     images = dataset.images
     views = {modality: images.iloc[rows[:, at]].reset_index(drop=True) for at, modality in enumerate(modalities)}
     cases = views[modalities[0]].assign(image=[" + ".join(own) for own in images["image"].to_numpy()[rows]])
-    return Dataset(cases, dataset.thumbnails[rows], dataset.window, dataset.notes + notes, dataset.hints + hints, views)
+    return Dataset(
+        cases, dataset.thumbnails[rows], dataset.reading, dataset.notes + notes, dataset.hints + hints, views
+    )

@@ -2,34 +2,41 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from quanvex.data.decoding import Window
+from quanvex.data.aliases import families, roboflow_sources
+from quanvex.data.by_products import by_products, left_out_note
 from quanvex.data.entries import natural_order, one_spelling
-from quanvex.data.groups import copy_sets, groups
+from quanvex.data.groups import codes, copy_sets, groups, joined
+from quanvex.data.labels import settle_labels
 from quanvex.data.patients import assign_patients, further_ties
-from quanvex.data.public import PUBLIC_SETS
+from quanvex.data.reading import Reading, Window, choose_reading
 from quanvex.data.sources import read_source
-from quanvex.data.survey import OK, content_key, list_images, read_thumbnails
+from quanvex.data.survey import OK, list_images, read_thumbnails
 from quanvex.errors import QuanvexError, listing
 from quanvex.files import digest
+from quanvex.images import check_window
 from quanvex.progress import QUIET, Reporter
+
+_MOST_LISTED = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`images` has one row per image: the columns of `list_images`, and the numbers `copy` and `group`.
+    """`images` has one row per image: the columns of `list_images`, and the numbers `copy`, `group` and `family`.
 
-    Copies of one image share a `copy`. Images that must stay on one side of every split share a `group`.
+    Copies of one image share a `copy`. Images that must stay on one side of every split share a `group`. A
+    `family` also joins groups whose patient IDs may be one person. Where Quanvex makes the folds, it is the group.
     """
 
     images: pd.DataFrame
-    thumbnails: np.ndarray  # (images, 32, 32), or (cases, modalities, 32, 32)
-    window: Window
+    thumbnails: np.ndarray  # a `THUMBNAIL` for each image, or for each case and modality
+    reading: Reading
     notes: tuple[str, ...]  # safe to pass on
     hints: tuple[str, ...]  # for the researcher alone
     modalities: dict[str, pd.DataFrame] = field(default_factory=dict)
@@ -50,9 +57,26 @@ class Dataset:
         return pd.factorize(self.images["group"])[0]
 
     @functools.cached_property
+    def families(self) -> np.ndarray:
+        return pd.factorize(self.images["family"])[0]
+
+    @functools.cached_property
     def fingerprint(self) -> str:
-        facts = self.images[["image", "label", "patient", "modality", "case"]].to_numpy().tolist()
-        return digest([content_key(view, self.window) for view in [self.images, *self.modalities.values()]], facts)
+        """Names the samples and how they are read. File names and IDs, which change when data moves, are no part."""
+        contents = [view[["content", "frame"]].to_numpy().tolist() for view in [self.images, *self.modalities.values()]]
+        facts = self.images[["label", "modality"]].to_numpy().tolist()
+        shared = [codes(self.images[column]).tolist() for column in ("patient", "case")]
+        return digest(contents, self.reading.model_dump(exclude_defaults=True), facts, shared)
+
+    @property
+    def supplies_folds(self) -> bool:
+        """Say whether the data comes with folds, or with a split that holds images out of training."""
+        splits = set(self.images["split"])
+        return bool(self.images["fold"].any()) or ("train" in splits and bool(splits & {"val", "test"}))
+
+    def by_family(self) -> "Dataset":
+        """Return the data set with the groups by which Quanvex makes folds of its own."""
+        return replace(self, images=self.images.assign(group=self.images["family"]))
 
     def view(self, modality: str) -> pd.DataFrame:
         """The image that each sample has in this modality. Unless samples are fused cases, that is the sample."""
@@ -71,7 +95,12 @@ class Dataset:
         if good.all():
             return self
         bad = self.images[~good]
-        lines = "\n".join(f"  {image}: {status}" for image, status in zip(bad["image"], bad["status"], strict=True))
+        # The slices of a damaged volume share one line.
+        whole = (bad["volume"] != "") & bad.duplicated(["file", "status"], keep=False)
+        reasons = (bad["image"].where(~whole, bad["file"]) + ": " + bad["status"]).unique()
+        lines = "\n".join(f"  {reason}" for reason in reasons[:_MOST_LISTED])
+        if len(reasons) > _MOST_LISTED:
+            lines += f"\n  and {len(reasons) - _MOST_LISTED:,} more, which `quanvex inspect` lists"
         if not (skip and good.any()):
             advice = "Repair them, or leave them out with --skip-unreadable." if good.any() else "No image is left."
             raise QuanvexError(f"{len(bad):,} of {len(self):,} images cannot be read:\n{lines}\n{advice}")
@@ -87,45 +116,57 @@ def load_dataset(
     *,
     patient_pattern: str | None = None,
     window: Window = None,
+    reading: Reading | None = None,
+    classes: Sequence[str] = (),
     labelled: bool = True,
     reporter: Reporter = QUIET,
 ) -> Dataset:
     """Read and audit DATA. Unreadable images stay in it, with the reason as their `status`.
 
-    Unless `labelled`, images may lack a label.
+    `reading` and `classes` are those of a stored run. Without one, CT is read through `window` or one that suits the
+    data. Unless `labelled`, images may lack a label.
     """
-    window = None if window is None else (float(window[0]), float(window[1]))
+    if window is not None:
+        check_window(window)
+        window = float(window[0]), float(window[1])
     source = read_source(os.fspath(data), reporter, labelled=labelled)
     entries = sorted(source.entries, key=lambda entry: (natural_order(entry.name), entry.frame or 0))
-    images = _with_labels(list_images(entries, reporter))
+    images = list_images(entries, reporter, axial=bool(reading and reading.format_1))
     whole = {entry.name for entry in entries if entry.frame is None}
     if source.slice_column and whole.intersection(images["file"][images["volume"] != ""]):
         raise QuanvexError(
             f"The table has a column {source.slice_column!r}, but its rows name whole volumes. Write each slice as "
             "file#index in the image column, counted from 0. To use whole volumes, remove that column."
         )
+    for column in ("patient", "fold", "modality", "case"):
+        images[column] = one_spelling(images[column])
+    if (kinds := by_products(images)).any():
+        source.notes.append(left_out_note(kinds))
+        source.left_out("are no scans", set(images["file"][kinds != ""]))
+        images = images[kinds == ""].reset_index(drop=True)
+    images["label"] = settle_labels(images, classes)
     if labelled:
         images = _only_labelled(images, Path(data), source.hints)
-    for column in ("label", "patient", "fold", "modality", "case"):
-        images[column] = one_spelling(images[column])
     images = _without_repeats(images)
     ties = further_ties(images, patient_pattern)
     images["patient"], notes = assign_patients(images, patient_pattern)
-    thumbnails, images["status"] = read_thumbnails(images, window, reporter)
+    reading = reading or choose_reading(images, window)
+    thumbnails, images["status"] = read_thumbnails(images, reading, reporter)
     images["copy"] = copy_sets(images, thumbnails)
     images["group"] = groups(images, ties)
-    return Dataset(images, thumbnails, window, (*source.notes, *notes), tuple(source.hints))
+    images["family"] = joined(
+        [images["group"].to_numpy(), families(images["patient"]), codes(roboflow_sources(images))]
+    )
+    dataset = Dataset(images, thumbnails, reading, (*source.notes, *notes), (*source.omissions, *source.hints))
+    return dataset if dataset.supplies_folds else dataset.by_family()
 
 
-def _with_labels(images: pd.DataFrame) -> pd.DataFrame:
-    """Settle each label between the table, the file and the folder."""
-    own, files = images["header_label"], images["file"].str.lower()
-    for name, public in PUBLIC_SETS.items():
-        names = {str(number): label for number, label in enumerate(public.classes)}
-        own = own.where(files != f"{name}.npz", own.replace(names))
-    # A table decides. Without one a file's own label does, since such files come in folders named for other things.
-    from_file = (images["origin"] == "") & (own != "")
-    return images.assign(label=images["label"].where(~from_file, own))
+def require_ct(dataset: Dataset, window: Window) -> None:
+    """Refuse a window that applies to nothing, since the user expects it to matter."""
+    if window is not None and dataset.reading.window is None:
+        raise QuanvexError(
+            "A window is for CT in Hounsfield units, as DICOM or NIfTI, and the data has none. Leave it out."
+        )
 
 
 def _only_labelled(images: pd.DataFrame, data: Path, hints: list[str]) -> pd.DataFrame:

@@ -1,21 +1,43 @@
 """Many images to pixels, in parallel, with each failure kept beside its image."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
+from quanvex.data.reading import Reading, Window
 from quanvex.errors import QuanvexError
 from quanvex.images import ImageError, read_frames
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-Window = tuple[float, float] | None
+Shrink = Callable[[np.ndarray], np.ndarray]
+
+
+class Source(NamedTuple):
+    """A file, and how it is read."""
+
+    path: Path
+    window: Window
+    axial: bool
+
+    def read(self, frames: Sequence[int]) -> Iterator[np.ndarray]:
+        return read_frames(self.path, frames, window=self.window, axial=self.axial)
+
+
+Frame = tuple[Source, int]
+
+
+def frames_of(images: pd.DataFrame, reading: Reading) -> list[Frame]:
+    rows = zip(images["path"], images["modality"], images["frame"].tolist(), strict=True)
+    return [(Source(path, reading.window_of(modality), reading.format_1), frame) for path, modality, frame in rows]
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -28,38 +50,46 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         pool.shutdown(cancel_futures=True)
 
 
-def decode(
-    frames: Sequence[tuple[Path, int]], window: Window, shrink: Callable[[np.ndarray], np.ndarray]
-) -> list[np.ndarray | ImageError]:
-    """Each (file, frame) through `shrink`, or why it cannot be read. Neighbouring frames share one opening."""
-    results: list[np.ndarray | ImageError] = []
-    for path, run in groupby(frames, key=lambda frame: frame[0]):
-        pending = [frame for _, frame in run]
+def decode(frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray | str]:
+    """Return each frame through `shrink`, or why it cannot be read. Neighbouring frames share one opening.
+
+    A reason is text and not the exception, whose traceback would keep the decoder's buffers alive.
+    """
+    results: list[np.ndarray | str] = []
+    for source, run in groupby(frames, key=lambda frame: frame[0]):
+        pending = deque(frame for _, frame in run)
         while pending:
             try:
-                for pixels in read_frames(path, list(pending), window=window):
+                for pixels in source.read(list(pending)):
                     results.append(shrink(pixels))
-                    pending.pop(0)
+                    pending.popleft()
             except ImageError as error:
-                results.append(error)
-                pending.pop(0)
+                failed = len(pending) if len(pending) > 1 and not _opens(source) else 1
+                for _ in range(failed):
+                    results.append(str(error))
+                    pending.popleft()
     return results
 
 
-def decode_in_parallel(
-    frames: Sequence[tuple[Path, int]], window: Window, shrink: Callable[[np.ndarray], np.ndarray]
-) -> list[np.ndarray | ImageError]:
+def _opens(source: Source) -> bool:
+    """Say whether the part of the reading that all frames share succeeds. If not, no frame is worth another try."""
+    try:
+        list(source.read([]))
+    except ImageError:
+        return False
+    return True
+
+
+def decode_in_parallel(frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray | str]:
     files = [list(run) for _, run in groupby(frames, key=lambda frame: frame[0])]
     chunks = [[frame for file in files[start : start + 16] for frame in file] for start in range(0, len(files), 16)]
-    return [result for chunk in in_parallel(lambda chunk: decode(chunk, window, shrink), chunks) for result in chunk]
+    return [result for chunk in in_parallel(lambda chunk: decode(chunk, shrink), chunks) for result in chunk]
 
 
-def pixels(
-    frames: Sequence[tuple[Path, int]], window: Window, shrink: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """One row per frame, for frames that have been read before."""
-    results = decode_in_parallel(frames, window, shrink)
-    for (path, _), result in zip(frames, results, strict=True):
-        if isinstance(result, ImageError):
+def pixels(images: pd.DataFrame, reading: Reading, shrink: Shrink) -> np.ndarray:
+    """Return one row per image, for images that have been read before."""
+    results = decode_in_parallel(frames_of(images, reading), shrink)
+    for path, result in zip(images["path"], results, strict=True):
+        if isinstance(result, str):
             raise QuanvexError(f"{path} can no longer be read: {result}.")
-    return np.stack(results)  # type: ignore[arg-type]
+    return np.stack(results)

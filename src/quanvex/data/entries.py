@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from quanvex.errors import listing
 
 _SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -14,7 +16,7 @@ _SPLITS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A file, or one frame of it. Text that is not known is empty."""
 
@@ -36,7 +38,13 @@ class Listing:
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)  # safe to pass on: they name no file and no patient
     hints: list[str] = field(default_factory=list)  # for the researcher alone
+    omissions: list[str] = field(default_factory=list)  # for them too: the files that are no samples
     slice_column: str = ""  # the heading of an unused column that seems to pick slices
+
+    def left_out(self, what: str, names: Iterable[object]) -> None:
+        """Tell the researcher of files that are no samples, if there are any."""
+        if ordered := sorted(map(str, names)):
+            self.omissions.append(f"Left out {len(ordered):,} files that {what}: {listing(ordered, 3)}.")
 
 
 def tidy(text: str) -> str:
@@ -50,12 +58,17 @@ def split_named(name: str) -> str:
     return _SPLITS.get(word.replace("-", "").removeprefix("seg_"), "")
 
 
-def one_spelling(values: Iterable[str]) -> list[str]:
-    """Values that differ only in case, or as `2` and `2.0`, all take their commonest spelling."""
+def spelling_key(text: str) -> str:
+    """Return what values share if they differ only in case, or as `2` and `2.0`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).casefold())
+
+
+def one_spelling(values: Iterable[str], key: Callable[[str], str] = spelling_key) -> list[str]:
+    """Values with the same `key` all take their commonest spelling."""
     texts = list(values)
     spellings: dict[str, list[str]] = defaultdict(list)
     for text, _ in sorted(Counter(texts).items(), key=lambda item: (-item[1], item[0])):
-        spellings[re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", text).casefold())].append(text)
+        spellings[key(text)].append(text)
     chosen = {text: variants[0] for variants in spellings.values() for text in variants}
     return [chosen[text] for text in texts]
 

@@ -4,9 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from quanvex.data.entries import Entry, Listing, split_named, tidy
+from quanvex.data.masks import find_masks
 from quanvex.errors import QuanvexError, listing
 from quanvex.images import is_image
 
@@ -15,7 +18,10 @@ _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume I
 _IMAGE_NAME = re.compile(
     r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|gif|dcm|dicom|ima|nii(\.gz)?|jp2|p[gp]m|nrrd|mha)", re.IGNORECASE
 )
-_MASK = re.compile(r"(.*/)?(masks?|segs?|segmentations?)/.*|.*[_ -](mask|seg|segmentation)([_ -]?\d+)?(\.\w+)*", re.I)
+_WRAPPER_WORDS = re.compile(
+    r"images?|imgs?|pictures?|photos?|scans?|slices?|frames?|files?|data|dataset|cases?|class|all|raw|originals?|processed"
+    r"|resized|cropped|png|jpe?g|tiff?|dicom|dcm|nifti"
+)
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -43,7 +49,7 @@ def read_folders(root: Path) -> Listing:
     """Entries for `class/...`, `split/class/...` or `class/split/...`. Images outside class folders have no label."""
     names = {path: path.relative_to(root) for path in walk(root)}
     images = [path for path in names if seems_image(path)]
-    masks = {path for path in images if _MASK.fullmatch(names[path].as_posix())}
+    masks = find_masks({path: names[path].as_posix() for path in images})
     files = {path: names[path].parts[:-1] for path in images if path not in masks}
     if not files:
         raise QuanvexError(f"{root} holds no image. It needs one subfolder per class, or a table called labels.csv.")
@@ -63,23 +69,34 @@ def read_folders(root: Path) -> Listing:
             split, rest = splits[parts[depth]], parts[: depth * (len(above_splits) > 1)] + parts[depth + 1 :]
         meanings[parts] = split, tidy(rest[0]) if rest else "", rest[1:]
 
-    # Folders that all of a class's images share, such as `images`, say nothing. The first that differs is a series.
     below = defaultdict(list)
     for _, label, rest in meanings.values():
         below[label].append(rest)
-    shared = {label: len(os.path.commonprefix(rests)) for label, rests in below.items()}  # noqa: RUF071 - of parts
+    shared = _wrappers(below)
     entries = []
     for path, parts in files.items():
         split, label, rest = meanings[parts]
         series = "".join(rest[shared[label] :][:1])
         entries.append(Entry(path.relative_to(root).as_posix(), path, label=label, split=split, series=series))
-    left_out = {"look like masks": masks, "are not images": names.keys() - set(images)}
-    hints = [
-        f"Left out {len(paths):,} files that {what}: {listing(sorted(names[path] for path in paths), 3)}."
-        for what, paths in left_out.items()
-        if paths
-    ]
-    return Listing(entries, hints=hints)
+    found = Listing(entries)
+    found.left_out("look like masks", (names[path] for path in masks))
+    found.left_out("are not images", (names[path] for path in names.keys() - set(images)))
+    return found
+
+
+def _wrappers(below: dict[str, list[tuple[str, ...]]]) -> dict[str, int]:
+    """Count the folders that all of a class's images lie in and that say nothing, such as `images`.
+
+    The next folder is a series. A class's only subfolder is one too if it has a name of its own, as a patient's has.
+    """
+    chains = {label: os.path.commonprefix(folders) for label, folders in below.items() if label}  # noqa: RUF071 - parts
+
+    def says_nothing(folder: str, label: str) -> bool:
+        words = set(re.findall(r"[^\W_]+", folder.casefold())) - set(re.findall(r"[^\W_]+", label.casefold()))
+        return all(map(_WRAPPER_WORDS.fullmatch, words)) or all(folder in chain for chain in chains.values())
+
+    counts = {label: len(list(takewhile(partial(says_nothing, label=label), chain))) for label, chain in chains.items()}
+    return counts | {"": 0}
 
 
 def _split_folders(names: set[str]) -> dict[str, str]:

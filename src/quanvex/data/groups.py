@@ -5,30 +5,31 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from quanvex.data.copies import find_copies, is_blank
+from quanvex.data.copies import find_copies
+from quanvex.data.thumbnails import is_blank
 
 
 def copy_sets(images: pd.DataFrame, thumbnails: np.ndarray) -> np.ndarray:
     """A number that copies of one image share."""
-    patients = _codes(images["patient"])
+    patients = codes(images["patient"])
     # The same file twice is a copy however empty it looks. Under many patients it is a placeholder, and joins none.
     content = images["content"].where((images["volume"] == "") & ~is_blank(thumbnails), "")
-    files = _codes((content + "#" + images["frame"].astype(str)).where(content != "", ""))
+    files = codes((content + "#" + images["frame"].astype(str)).where(content != "", ""))
     owners = pd.Series(patients).groupby(files).transform("nunique").to_numpy()
-    return _joined([find_copies(thumbnails, patients), np.where(owners <= 2, files, -1)])
+    return joined([find_copies(thumbnails, patients), np.where(owners <= 2, files, -1)])
 
 
 def groups(images: pd.DataFrame, ties: list[pd.Series]) -> np.ndarray:
     """Join what shares a patient, a volume, a copy, or a value of any of the `ties`."""
-    return _joined([images["copy"].to_numpy(), *map(_codes, [images["patient"], images["volume"], *ties])])
+    return joined([images["copy"].to_numpy(), *map(codes, [images["patient"], images["volume"], *ties])])
 
 
-def _codes(values: pd.Series) -> np.ndarray:
+def codes(values: pd.Series) -> np.ndarray:
     """A number for each distinct text, and -1 for an empty one."""
     return pd.factorize(values.where(values != ""))[0]
 
 
-def _joined(keys: list[np.ndarray]) -> np.ndarray:
+def joined(keys: list[np.ndarray]) -> np.ndarray:
     """The connected components of rows that share a number, other than -1, in any key."""
     count = len(keys[0])
     rows = np.concatenate([np.flatnonzero(key >= 0) for key in keys])

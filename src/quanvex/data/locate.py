@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
@@ -15,14 +16,39 @@ from quanvex.images import split_frame
 
 class Locator:
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self._old_root = root, ""
+
+    def follow_move(self, written: list[str]) -> str:
+        """If the absolute paths lead nowhere, but all their files now lie beside the table, look there from now on.
+
+        Returns the folder that the table's folder stands in for, or "" if there was no such move.
+        """
+        names = [split_frame(_with_slashes(name))[0] for name in written if re.match(r"[/\\]|[A-Za-z]:[/\\]", name)]
+        if not names or any(map(os.path.lexists, names)):
+            return ""
+        for slash in re.finditer("/", names[0]):
+            old_root = names[0][: slash.end()]
+            tails = (name.removeprefix(old_root) for name in names)
+            if all(os.path.lexists(self._root / tail) for tail in tails):
+                self._old_root = old_root
+                break
+        return self._old_root
+
+    def finds(self, written: str) -> bool:
+        """Say whether this text names an image or a folder of images."""
+        if not written.strip("./\\"):
+            return False
+        try:
+            return any(os.path.lexists(entry.path) for entry in self.entries(written, origin=""))
+        except QuanvexError:  # It names several.
+            return True
 
     def entries(self, written: str, **facts: Any) -> list[Entry]:
         """One entry for a file or `file#index`, and one per image for a series folder. A missing file gets one too."""
-        name, frame = str(PurePosixPath(written.replace("\\", "/"))), None
-        if not os.path.lexists(self._root / name):
+        name, frame = _with_slashes(written), None
+        if not os.path.lexists(self._place(name)):
             name, frame = split_frame(name)
-        path = self._root / os.path.expanduser(name)  # noqa: PTH111 - pathlib's raises on a name such as ~scan.png
+        path = self._place(name)
         if not os.path.lexists(path):
             matches = list(filter(seems_image, self._index.get(_loose(name), [])))
             if len(matches) > 1:
@@ -32,6 +58,10 @@ class Locator:
         if not files:
             return [Entry(name, path, frame, **facts)]
         return [Entry(f"{name}/{file.relative_to(path).as_posix()}", file, series=name, **facts) for file in files]
+
+    def _place(self, name: str) -> Path:
+        # Not pathlib's `expanduser`, which raises on a name such as ~scan.png.
+        return self._root / os.path.expanduser(name.removeprefix(self._old_root))  # noqa: PTH111
 
     @functools.cached_property
     def _index(self) -> dict[str, list[Path]]:
@@ -43,6 +73,10 @@ class Locator:
             for name in {relative.as_posix(), str(bare), path.name, bare.name}:
                 index[_loose(name)].append(path)
         return index
+
+
+def _with_slashes(name: str) -> str:
+    return str(PurePosixPath(name.replace("\\", "/")))
 
 
 def _loose(name: str) -> str:

@@ -1,7 +1,6 @@
 """Whose image is this? From a pattern, the table, the header, the case, the study, the folder or the volume."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 import pandas as pd
@@ -73,12 +72,3 @@ def _from_pattern(names: pd.Series, pattern: str) -> list[str]:
     if missed := list(dict.fromkeys(name for name, found in zip(names, ids, strict=True) if not found)):
         raise QuanvexError(f"The patient pattern '{pattern}' finds no ID in {listing(missed)}.")
     return ids
-
-
-def similar_ids(patients: Iterable[str]) -> list[list[str]]:
-    """Sets of IDs that differ only by a suffix, such as MR0402 and MR0402B, or p7_1 and p7_2: perhaps one person."""
-    families = defaultdict(list)
-    for patient in sorted(set(patients) - {""}):
-        stem = re.fullmatch(r"(.*\d)(?:[ _.-]?[^\W\d_]{1,8}|[ _-]\w{1,2}| ?\(\d+\))", patient)
-        families[stem[1] if stem else patient].append(patient)
-    return [family for family in families.values() if len(family) > 1]

@@ -7,7 +7,7 @@ import pandas as pd
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from quanvex.files import private_folder, write_csv
+from quanvex.files import as_csv, private_folder, write
 
 CLASSES = ("clear", "ring", "solid")
 
@@ -35,5 +35,5 @@ def draw_phantoms(folder: Path, *, patients: int = 60, slices: int = 4, size: in
             name = f"images/phantom{patient:03}_{level}.png"
             Image.fromarray(np.rint(scan.clip(0, 1) * 255).astype(np.uint8)).save(folder / name, compress_level=1)
             rows.append({"image": name, "label": label, "patient": f"phantom{patient:03}"})
-    write_csv(folder / "labels.csv", pd.DataFrame(rows))
+    write(folder / "labels.csv", as_csv(pd.DataFrame(rows)))
     return folder / "labels.csv"

@@ -13,13 +13,14 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Preprocessing(BaseModel):
-    """Resize to a square, then stretch each image's range to [0, 1]."""
+    """Resize to a square, then stretch each image's range to [0, 1], unless its grey levels stand for CT numbers."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     size: int
     channels: Literal[1, 3] = 1
     resample: Literal["area", "bicubic"] = "area"
+    stretch: bool = True
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -32,7 +33,7 @@ class Preprocessing(BaseModel):
         else:
             planes = np.stack([resize(image[..., channel], self.size, self.resample) for channel in range(3)])
         planes = planes.clip(image.min(), image.max())  # bicubic overshoots
-        low, span = planes.min(), np.ptp(planes)
+        low, span = (planes.min(), np.ptp(planes)) if self.stretch else (0, 1)
         stretched = (planes - low) * (LEVELS / span if span > LEAST_SPAN else 0)
         return np.broadcast_to(np.rint(stretched).astype(np.uint16), self.shape)
 

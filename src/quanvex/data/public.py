@@ -88,7 +88,7 @@ def fetch(name: str, reporter: Reporter) -> Path:
             path, unpacked = folder / file, folder / f".{file}.unpacked"
             if unpacked.exists():
                 continue
-            if not path.exists():
+            if not path.exists() or _md5(path) != md5:
                 _download(address, md5, path, reporter)
             if path.suffix == ".zip":
                 with zipfile.ZipFile(path) as archive:
@@ -96,6 +96,11 @@ def fetch(name: str, reporter: Reporter) -> Path:
                 write(unpacked, b"")
                 path.unlink()
     return folder
+
+
+def _md5(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _download(address: str, md5: str, path: Path, reporter: Reporter) -> None:

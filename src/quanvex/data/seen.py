@@ -1,41 +1,57 @@
-"""Remember by hash which patients and images a search has seen, so that no score is ever reported on them."""
+"""Remember which patients and images a search has seen, so that no score is ever reported on them."""
 
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from quanvex.data.cache import is_cached, store
+from quanvex.data.copies import copies_of
 from quanvex.data.dataset import Dataset
-from quanvex.data.signatures import BYTES, recognised, signatures
-from quanvex.data.survey import THUMBNAIL
+from quanvex.data.signatures import BYTES, MISSED, recognised, signatures
 from quanvex.files import digest
 
 
 class Seen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    patients: list[str]
+    patients: list[str]  # hashes
     images: list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]  # signatures
+    thumbnails: Path | None = None  # a file in the search's folder
 
     @staticmethod
-    def of(dataset: Dataset) -> "Seen":
-        hashes = signatures(dataset.thumbnails)
+    def of(dataset: Dataset, earlier: "Seen | None", folder: Path) -> "Seen":
+        """Join a data set to what an `earlier` search saw, and keep the thumbnails of both in `folder`."""
+        thumbnails = dataset.thumbnails.ravel()
         patients = {_hashed(patient) for patient in dataset.images["patient"] if patient}
-        return Seen(patients=sorted(patients), images=[row.tobytes().hex() for row in hashes])
+        images = {row.tobytes().hex() for row in signatures(thumbnails)}
+        if earlier:
+            patients, images = {*patients, *earlier.patients}, {*images, *earlier.images}
+            if (known := earlier.known()) is None:
+                return Seen(patients=sorted(patients), images=sorted(images))
+            thumbnails = np.concatenate([known, thumbnails])
+        path = folder / f"seen-{digest(sorted(images))}.npy"
+        if not is_cached(path):
+            store(path, thumbnails)
+        return Seen(patients=sorted(patients), images=sorted(images), thumbnails=path)
 
-    def joined(self, other: "Seen | None") -> "Seen":
-        if other is None:
-            return self
-        return Seen(patients=sorted({*self.patients, *other.patients}), images=sorted({*self.images, *other.images}))
+    def known(self) -> np.ndarray | None:
+        """Return the thumbnails of the seen images, or None if they are no longer at hand."""
+        return np.load(self.thumbnails) if self.thumbnails and is_cached(self.thumbnails) else None
 
-    def among(self, dataset: Dataset) -> np.ndarray:
-        """The samples whose group holds a seen patient or a copy of a seen image, under whatever name."""
-        known = np.frombuffer(bytes.fromhex("".join(self.images)), np.uint8).reshape(-1, BYTES)
-        copies = (
-            recognised(dataset.thumbnails.reshape(-1, THUMBNAIL, THUMBNAIL), known).reshape(len(dataset), -1).any(1)
-        )
-        seen = copies | dataset.images["patient"].map(_hashed).isin(self.patients).to_numpy()
-        return np.isin(dataset.groups, dataset.groups[seen])
+    def among(self, dataset: Dataset) -> tuple[np.ndarray, list[str]]:
+        """Return the samples whose family holds a seen patient or a copy of a seen image, and notes on the check."""
+        thumbnails, notes = dataset.thumbnails.ravel(), []
+        if (known := self.known()) is not None:
+            copies = copies_of(known, thumbnails)
+        else:
+            hashes = np.frombuffer(bytes.fromhex("".join(self.images)), np.uint8).reshape(-1, BYTES)
+            copies = recognised(thumbnails, hashes)
+            notes.append(f"Without the search's thumbnails, its images were recognised by their hashes, {MISSED}.")
+        seen = copies.reshape(len(dataset), -1).any(1)
+        seen |= dataset.images["patient"].map(_hashed).isin(self.patients).to_numpy()
+        return np.isin(dataset.families, dataset.families[seen]), notes
 
 
 def _hashed(patient: str) -> str:

@@ -1,10 +1,14 @@
-"""The cells of a CSV, TSV or xlsx file, as text."""
+"""The rows of a CSV, TSV or xlsx file, as text. They are streamed, so a table's width costs no memory."""
 
 import csv
-import io
+import functools
 import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import ZipFile
 
 import webencodings
 
@@ -12,49 +16,96 @@ from quanvex.errors import QuanvexError, size_text
 
 MAX_TABLE_BYTES = 200_000_000
 
-Grid = list[list[str]]
+_MOST_CHARACTERS = 1 << 24  # in a cell. Tables with run-length encoded masks pass the csv module's own limit.
+_MERGED = re.compile(rb"<(?:\w+:)?mergeCell\s[^>]*?ref=[\"']([A-Z]+\d+:[A-Z]+\d+)")
 
 
-def readings(path: Path) -> dict[str, Grid]:
-    """Each sheet of a workbook by its name, or a text file split at each usual delimiter."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise QuanvexError(f"{path} is larger than a label table may be, {size_text(MAX_TABLE_BYTES)}.")
-    content = path.read_bytes()
-    if content.startswith(b"PK\x03\x04"):
-        return _workbook(path, content)
+class Sheet(NamedTuple):
+    """One way to read a file as a table: a workbook's sheet by its `title`, or text split at a `delimiter`."""
+
+    rows: Callable[[], Iterator[list[str]]]
+    title: str = ""
+    delimiter: str = ""
+
+
+class OpenQuoteError(QuanvexError):
+    """A cell has no end, at this delimiter."""
+
+
+def sheets_of(path: Path) -> list[Sheet]:
+    """Return each visible sheet of a workbook, or a text file split at each usual delimiter."""
+    _require_small(path, path.stat().st_size)
+    with path.open("rb") as file:
+        opening = file.read(4)
+    if opening != b"PK\x03\x04":
+        encoding = "utf-8-sig" if webencodings.decode(opening, "utf-8")[1].name == "utf-8" else "utf-16"
+        return [Sheet(functools.partial(_text_rows, path, encoding, mark), delimiter=mark) for mark in ",;\t|"]
+    with _workbook(path) as book:
+        titles = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    return [Sheet(functools.partial(_workbook_rows, path, title), title=title) for title in titles]
+
+
+def _require_small(path: Path, size: int, state: str = "") -> None:
+    if size > MAX_TABLE_BYTES:
+        raise QuanvexError(f"{path} is larger{state} than a label table may be, {size_text(MAX_TABLE_BYTES)}.")
+
+
+def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CHARACTERS))
+    number = 1
     try:
-        text, _ = webencodings.decode(content, "utf-8", errors="strict")
+        with path.open(encoding=encoding, newline="") as file:
+            for cells in csv.reader(file, delimiter=delimiter, skipinitialspace=True):
+                yield cells
+                number += 1
     except UnicodeError:
         raise QuanvexError(
             f"{path} is not UTF-8 text or an xlsx workbook, so its letters are uncertain. Save it as CSV UTF-8 or xlsx."
         ) from None
-    try:
-        return {
-            delimiter: list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
-            for delimiter in ",;\t|"
-        }
     except csv.Error as error:
-        raise QuanvexError(f"{path} is not a readable table, perhaps for a quote left open: {error}.") from None
+        raise OpenQuoteError(f"{path}, row {number}: {error}. Is a quote left open?") from None
 
 
-def _workbook(path: Path, content: bytes) -> dict[str, Grid]:
+@contextmanager
+def _workbook(path: Path) -> Iterator[Any]:
     import openpyxl
 
     try:
-        book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
+        with path.open("rb") as file:
+            parts = [part for part in ZipFile(file).infolist() if part.filename.endswith(".xml")]
+            _require_small(path, sum(part.file_size for part in parts), ", once unpacked,")
+            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+                yield book
+    except QuanvexError:
+        raise
     except Exception as error:  # a damaged workbook can raise anything
         raise QuanvexError(
             f"{path} is not a readable xlsx workbook ({error}). If it is an archive, unpack it."
         ) from None
-    grids = {}
-    for sheet in book.worksheets:
-        grid = [[_shown(cell) for cell in row] for row in sheet.iter_rows(min_row=1, min_col=1)]
-        for merged in sheet.merged_cells.ranges:  # such as one patient beside several slices
-            for row in grid[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
-        if sheet.sheet_state == "visible":
-            grids[f"sheet {sheet.title!r}"] = grid
-    return grids
+
+
+def _workbook_rows(path: Path, title: str) -> Iterator[list[str]]:
+    """Yield the rows. A merged cell, such as one patient beside several slices, counts in each row that it spans."""
+    from openpyxl.utils import range_boundaries
+
+    with _workbook(path) as book:
+        sheet = book[title]
+        sheet.reset_dimensions()  # One formatted cell in a far corner would pad every row out to it.
+        merges_from = defaultdict(list)
+        with sheet._get_source() as source:  # A streamed sheet does not list its merged cells.
+            for cells in _MERGED.findall(source.read()):
+                column, first, _, last = range_boundaries(cells.decode())
+                merges_from[first].append((column - 1, last))
+        merged: dict[int, tuple[int, str]] = {}  # for a column, the last row that a text spans
+        for number, row in enumerate(sheet.iter_rows(), start=1):
+            texts = [_shown(cell) for cell in row]
+            if any(texts):
+                merged |= {at: (last, texts[at]) for at, last in merges_from.get(number, []) if at < len(texts)}
+                for at, (last, text) in merged.items():
+                    if number <= last:
+                        texts += [""] * (at + 1 - len(texts))
+                        texts[at] = text
+            yield texts
 
 
 def _shown(cell: Any) -> str:

@@ -1,4 +1,4 @@
-"""How well do an image's size and format alone give its class away?"""
+"""How well do an image's size, format or header alone give its class away?"""
 
 from dataclasses import dataclass
 
@@ -10,34 +10,59 @@ from quanvex.data.dataset import Dataset
 
 SHORTCUT = "Shortcut:"  # reports find this in stored runs by its wording
 
+_SIZE = "size or format"
+_MOST_WINDOWS = 16
+
 
 @dataclass(frozen=True)
 class Shortcut:
-    balanced_accuracy: float  # from size and format alone, on groups that the rule has not seen
+    cue: str  # such as "scanner"
+    balanced_accuracy: float  # from the cue alone, on groups that the rule has not seen
     chance: float
-    unusual: int  # images that differ from the commonest size and format
+    unusual: int  # images that differ from the commonest value of the cue
     unusual_class: str  # the class most over-represented among them
     unusual_in_class: int
     found: bool
 
     def __str__(self) -> str:
-        score = f"give a balanced accuracy of {self.balanced_accuracy:.1%} (chance is {self.chance:.1%})"
+        score = f"a balanced accuracy of {self.balanced_accuracy:.1%} (chance is {self.chance:.1%})"
+        alone = "image size and format alone give" if self.cue == _SIZE else f"the {self.cue} alone gives"
         if not self.found:
-            return f"No shortcut found: image size and format alone {score}."
+            return f"No shortcut found: {alone} {score}."
         return (
-            f"{SHORTCUT} image size and format alone {score}. Of the {self.unusual:,} images of unusual size or "
-            f"format, {self.unusual_in_class:,} are {self.unusual_class}. "
-            "A model may learn the source and not the disease."
+            f"{SHORTCUT} {alone} {score}. Of the {self.unusual:,} images of unusual {self.cue}, "
+            f"{self.unusual_in_class:,} are {self.unusual_class}. A model may learn the source and not the disease."
         )
 
 
-def find_shortcut(dataset: Dataset) -> Shortcut:
-    """Predict each image's class from other groups' images of its kind. All rare sizes of a format are one kind."""
-    images, labels, classes = dataset.images, dataset.labels, len(dataset.classes)
-    exact = images.groupby(["format", "width", "height"]).ngroup().to_numpy()
-    rare = np.bincount(exact)[exact] < 5
-    kinds = pd.factorize(np.where(rare, -1 - pd.factorize(images["format"])[0], exact))[0]
-    own = pd.factorize(kinds * len(dataset) + dataset.groups)[0]
+def find_shortcuts(dataset: Dataset) -> list[Shortcut]:
+    """Check size and format, and each field of the headers in which the images differ."""
+    images = dataset.images
+    sizes = images.groupby(["format", "width", "height"]).ngroup().to_numpy()
+    fields = {
+        "modality": images["header_modality"],
+        "image type": images["image_type"],
+        "display window": _window_kinds(images["display_window"]),
+        "scanner": images["scanner"],
+    }
+    kinds = {cue: pd.factorize(values)[0] for cue, values in fields.items()}
+    checked = [_check(dataset, cue, exact, np.zeros_like(exact)) for cue, exact in kinds.items() if exact.any()]
+    return [*checked, _check(dataset, _SIZE, sizes, pd.factorize(images["format"])[0])]
+
+
+def _window_kinds(windows: pd.Series) -> pd.Series:
+    """Name each window. Where scanners fit one to each image, the name is the quartiles of its centre and width."""
+    numbers = pd.DataFrame([window or (np.nan, np.nan) for window in windows])
+    if len(numbers.drop_duplicates()) > _MOST_WINDOWS:
+        numbers = np.ceil(4 * numbers.rank(pct=True))
+    return numbers.groupby([0, 1], dropna=False).ngroup()
+
+
+def _check(dataset: Dataset, cue: str, exact: np.ndarray, broad: np.ndarray) -> Shortcut:
+    """Predict each image's class from other groups' images of its `exact` kind, or its `broad` one if that is rare."""
+    labels, classes = dataset.labels, len(dataset.classes)
+    kinds = pd.factorize(np.where(np.bincount(exact)[exact] < 5, -1 - broad, exact))[0]
+    in_group = pd.factorize(kinds * len(dataset) + dataset.groups)[0]
 
     def tally(keys: np.ndarray) -> np.ndarray:
         counts = np.zeros((keys.max() + 1, classes))
@@ -45,7 +70,9 @@ def find_shortcut(dataset: Dataset) -> Shortcut:
         return counts
 
     totals = np.bincount(labels, minlength=classes)
-    rates = (tally(kinds)[kinds] - tally(own)[own]) / np.maximum(totals - tally(dataset.groups)[dataset.groups], 1)
+    rates = (tally(kinds)[kinds] - tally(in_group)[in_group]) / np.maximum(
+        totals - tally(dataset.groups)[dataset.groups], 1
+    )
     best = rates == rates.max(1, keepdims=True)
     credit = best[np.arange(len(labels)), labels] / best.sum(1)  # a tie is a guess
     score = float(np.mean(np.bincount(labels, credit, classes) / totals))
@@ -54,7 +81,7 @@ def find_shortcut(dataset: Dataset) -> Shortcut:
     among = np.bincount(labels[unusual], minlength=classes)
     worst = int((among / totals).argmax())
     # Tested on one image per group and kind, since a patient's slices are not independent.
-    _, first = np.unique(own, return_index=True)
+    _, first = np.unique(in_group, return_index=True)
     table = pd.crosstab(unusual[first], labels[first])
     found = score > 1 / classes + 0.1 or (min(table.shape) > 1 and chi2_contingency(table).pvalue < 0.001)
-    return Shortcut(score, 1 / classes, int(unusual.sum()), dataset.classes[worst], int(among[worst]), bool(found))
+    return Shortcut(cue, score, 1 / classes, int(unusual.sum()), dataset.classes[worst], int(among[worst]), bool(found))

@@ -1,7 +1,7 @@
 """Short hashes that recognise a copy of an image, for when the image itself may not be kept.
 
 A hash is the side of 256 fixed random planes on which a thumbnail's fine detail lies. Copies agree on nearly all, and
-unrelated images on about half.
+unrelated images on about half. They find flips and quarter turns, and not what registration finds.
 """
 
 import functools
@@ -10,9 +10,12 @@ import numpy as np
 from scipy.fft import dctn
 
 from quanvex.data.cache import shards
-from quanvex.data.copies import is_blank
-from quanvex.data.survey import THUMBNAIL
+from quanvex.data.thumbnails import is_blank
 
+# For whoever has to go by hashes.
+MISSED = "which miss copies that were cropped, shifted or turned by other than a right angle"
+
+_SIDE = 32
 _BITS = 256
 BYTES = _BITS // 8
 _MOST_DIFFERENT = 28  # bits: a correlation of about 0.94 in the detail
@@ -20,20 +23,23 @@ _MOST_DIFFERENT = 28  # bits: a correlation of about 0.94 in the detail
 
 @functools.cache
 def _planes() -> np.ndarray:
-    frequency = np.hypot(*np.indices((THUMBNAIL, THUMBNAIL))).reshape(-1, 1)
+    frequency = np.hypot(*np.indices((_SIDE, _SIDE))).reshape(-1, 1)
     # RandomState's numbers never change between releases, and stored hashes depend on them.
-    return (np.random.RandomState(0).normal(size=(THUMBNAIL**2, _BITS)) * frequency).astype(np.float32)
+    return (np.random.RandomState(0).normal(size=(_SIDE**2, _BITS)) * frequency).astype(np.float32)
 
 
-def _sides(thumbnails: np.ndarray) -> np.ndarray:
-    return dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho").reshape(-1, THUMBNAIL**2) @ _planes() > 0
+def _halved(thumbnails: np.ndarray) -> np.ndarray:
+    return thumbnails["pixels"].reshape(-1, _SIDE, 2, _SIDE, 2).mean((2, 4), dtype=np.float32)
+
+
+def _sides(planes: np.ndarray) -> np.ndarray:
+    return dctn(planes, axes=(1, 2), norm="ortho").reshape(-1, _SIDE**2) @ _planes() > 0
 
 
 def signatures(thumbnails: np.ndarray) -> np.ndarray:
     """(images, 32) bytes, sorted so that their order says nothing. Blank images get none."""
-    thumbnails = thumbnails.reshape(-1, THUMBNAIL, THUMBNAIL)
-    marked = thumbnails[~is_blank(thumbnails)]
-    hashes = [np.packbits(_sides(marked[rows]), axis=1) for rows in shards(len(marked))]
+    marked = np.flatnonzero(~is_blank(thumbnails))
+    hashes = [np.packbits(_sides(_halved(thumbnails[marked[rows]])), axis=1) for rows in shards(len(marked))]
     return np.unique(np.concatenate([np.empty((0, BYTES), np.uint8), *hashes]), axis=0)
 
 
@@ -42,7 +48,8 @@ def recognised(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
     stored = np.unpackbits(known, axis=1).astype(np.float32) * 2 - 1
     found = np.zeros(len(thumbnails), bool)
     for rows in shards(len(thumbnails)):
-        for view in (thumbnails[rows], thumbnails[rows].mT):
+        planes = _halved(thumbnails[rows])
+        for view in (planes, planes.mT):
             for turns in range(4):
                 agreement = (_sides(np.rot90(view, turns, (1, 2))).astype(np.float32) * 2 - 1) @ stored.T
                 found[rows] |= (agreement >= _BITS - 2 * _MOST_DIFFERENT).any(1)

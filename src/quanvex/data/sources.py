@@ -10,7 +10,8 @@ from scipy.io import loadmat
 
 from quanvex.data.entries import Entry, Listing
 from quanvex.data.folders import read_folders
-from quanvex.data.headings import find_header
+from quanvex.data.headings import find_table
+from quanvex.data.labels import class_key
 from quanvex.data.public import PUBLIC_SETS, fetch
 from quanvex.data.tables import read_table
 from quanvex.errors import QuanvexError, listing
@@ -33,26 +34,47 @@ def read_source(data: str | Path, reporter: Reporter, *, labelled: bool = True) 
         raise QuanvexError(f"{path} holds {listing(table.name for table in tables)}. Give the path of the one to use.")
     if tables:
         return read_table(tables[0], labelled=labelled)
-    for file in sorted(path.iterdir()):
-        if _names_patients(file):
+    others = [file for file in sorted(path.iterdir()) if file.suffix.lower() in (".csv", ".tsv", ".xlsx")]
+    headed = {file: columns for file in others if (columns := _columns_of(file))}
+    for file, columns in headed.items():
+        if "patient" in columns or {"label", "case"} <= columns:
             raise QuanvexError(
-                f"{file} lists images with their patients, which the folders alone do not tell. "
-                "Give that table as DATA, with a label column, or move it away."
+                f"{file} lists images with their {'patients' if 'patient' in columns else 'cases'}, which the folders "
+                "alone do not tell. Give that table as DATA, with a label column, or move it away."
             )
     found = read_folders(path)
+    for file, columns in headed.items():
+        if "label" in columns and _has_other_classes(file, found):
+            raise QuanvexError(
+                f"{file} has labels that the subfolders of {path} do not follow. "
+                "Give that table as DATA, or move it away."
+            )
     if (path / "cvind.mat").is_file():
         found.entries = _with_figshare_folds(found.entries, path / "cvind.mat")
     return found
 
 
-def _names_patients(file: Path) -> bool:
-    if file.suffix.lower() not in (".csv", ".tsv", ".xlsx"):
-        return False
+def _columns_of(file: Path) -> set[str]:
+    """Return the roles of a table's columns, if it lists images and is not one that Quanvex wrote."""
     try:
-        grid, row, _ = find_header(file, ["image", "patient"])
+        table = find_table(file, ["image"])
+    except QuanvexError:
+        return set()
+    return set() if "status" in table.header else set(table.columns)
+
+
+def _has_other_classes(file: Path, found: Listing) -> bool:
+    """Say whether a table sorts the images otherwise than their folders do. Other names for the classes are fine."""
+    try:
+        entries = read_table(file, labelled=False).entries
     except QuanvexError:
         return False
-    return "status" not in grid[row]  # as in the tables that Quanvex writes
+    folders = {entry.path: entry.label for entry in found.entries if entry.label}
+    pairs = {
+        (folders[entry.path], class_key(entry.label)) for entry in entries if entry.label and entry.path in folders
+    }
+    # A table of coarser classes, such as benign and malignant over folders of subtypes, leaves the folders their sense.
+    return len(pairs) > len({folder for folder, _ in pairs})
 
 
 def _with_figshare_folds(entries: list[Entry], path: Path) -> list[Entry]:

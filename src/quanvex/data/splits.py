@@ -58,12 +58,12 @@ def honest_splits(dataset: Dataset, folds: int | None = None) -> Splits:
         raise QuanvexError("The supplied split has a test set but no training set. Name one train, or use --folds 5.")
     notes = []
     val = np.zeros(len(dataset), bool)
-    if folds is not None or not (any(fold) or _held_out(split)):
+    if folds is not None or not dataset.supplies_folds:
         count = DEFAULT_FOLDS if folds is None else folds
         parts = _cross_validation(dataset, count)
         tests = {str(part + 1): parts == part for part in range(count)}
         method = f"stratified {count}-fold cross-validation"
-        if any(fold) or _held_out(split):
+        if dataset.supplies_folds:
             notes.append(f"The supplied {'folds were' if any(fold) else 'split was'} not used, as asked.")
     elif "test" in split or not any(fold):
         tests, method = {"test": split == _held_out(split)}, "the supplied split"
@@ -110,7 +110,7 @@ def paper_splits(dataset: Dataset, paper: PaperSplit) -> Splits:
 def search_portion(dataset: Dataset, portion: float) -> tuple[Dataset, Splits]:
     """A stratified share of the groups that no supplied test set touches, split for training, watching and scoring."""
     _require_classes(dataset)
-    split, groups = dataset.images["split"].to_numpy(), dataset.groups
+    split, groups = dataset.images["split"].to_numpy(), dataset.families
     free = ~np.isin(groups, groups[split == (_held_out(split) or "test")])
     chosen = np.zeros(len(dataset), bool)
     if free.any():
@@ -121,7 +121,7 @@ def search_portion(dataset: Dataset, portion: float) -> tuple[Dataset, Splits]:
             f"A search needs 3 patients in each class, but a portion of {portion:g} gives {sizes.min()} of "
             f"{dataset.classes[sizes.argmin()]!r}. Raise --portion, or add patients."
         )
-    part = dataset.only(chosen)
+    part = dataset.only(chosen).by_family()
     fold = _fold(part, "search", _cross_validation(part, 3) == 0, np.zeros(len(part), bool))
     return part, Splits((fold,), f"a search on {portion:.0%} of the training patients")
 
@@ -145,7 +145,7 @@ def _held_out(split: np.ndarray) -> str:
 def _cross_validation(dataset: Dataset, count: int) -> np.ndarray:
     if count < 2:
         raise QuanvexError(f"Cross-validation needs at least 2 folds, but got {count}.")
-    sizes = _groups_per_class(dataset.labels, dataset.groups, len(dataset.classes))
+    sizes = _groups_per_class(dataset.labels, dataset.families, len(dataset.classes))
     if (fewest := int(sizes.min())) < max(count, 3):
         advice = f"Use --folds {fewest}, or add" if fewest >= 3 else "Add"
         folders = " If the subfolders are not patients, use --patient-pattern none." * any(dataset.images["series"])
@@ -153,18 +153,18 @@ def _cross_validation(dataset: Dataset, count: int) -> np.ndarray:
             f"{count} folds need at least {max(count, 3)} patients (or groups of copies) in each class, but "
             f"{dataset.classes[sizes.argmin()]!r} has {fewest}. {advice} patients.{folders}"
         )
-    return _deal(dataset.labels, dataset.groups, np.full((count, 1), 1 / count))
+    return _deal(dataset.labels, dataset.families, np.full((count, 1), 1 / count))
 
 
 def _fold(dataset: Dataset, name: str, test: np.ndarray, val: np.ndarray) -> Fold:
-    groups = dataset.groups
+    groups, families = dataset.groups, dataset.families
     free = ~np.isin(groups, groups[test])
     val = val & free
     if not val.any() and free.any():
-        sizes = _groups_per_class(dataset.labels[free], groups[free], len(dataset.classes))
+        sizes = _groups_per_class(dataset.labels[free], families[free], len(dataset.classes))
         # A small class still gives one group to validation, unless that is its only one.
         share = np.where(sizes > 1, np.maximum(VALIDATION_SHARE, 1 / np.maximum(sizes, 1)), 0)
-        val[free] = _deal(dataset.labels[free], groups[free], np.stack([1 - share, share])) == 1
+        val[free] = _deal(dataset.labels[free], families[free], np.stack([1 - share, share])) == 1
     fold = Fold(name, *map(np.flatnonzero, (free & ~np.isin(groups, groups[val]), val, test)))
     _require_trainable(dataset, fold)
     return fold

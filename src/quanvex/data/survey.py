@@ -1,98 +1,138 @@
 """Open every image once: its content hash, header and thumbnail, or the reason that it cannot be read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from quanvex.data.cache import cache_folder, is_cached, shards, store
-from quanvex.data.decoding import Window, decode, in_parallel
+from quanvex.data.decoding import decode, frames_of, in_parallel
 from quanvex.data.entries import Entry
-from quanvex.data.preprocessing import grey, resize
-from quanvex.files import digest, file_digest
+from quanvex.data.reading import Reading
+from quanvex.data.thumbnails import THUMBNAIL, thumbnail
+from quanvex.errors import QuanvexError
+from quanvex.files import Stamp, digest, file_digest, stamp_of
 from quanvex.images import Header, ImageError, read_header
 from quanvex.progress import Reporter
 
 OK = "ok"
-THUMBNAIL = 32
 # Part of every cache key. Raise it when the same file and settings come to give other pixels.
-READER_VERSION = 1
+READER_VERSION = 2
 
 _NO_HEADER = Header(format="", width=0, height=0, frames=1)
 _FACTS = ["label", "patient", "fold", "split", "modality", "case", "series", "origin"]
 
 
-def list_images(entries: Sequence[Entry], reporter: Reporter) -> pd.DataFrame:
-    """One row per frame, with what its entry and its header say."""
+class _File(NamedTuple):
+    content: str  # a hash
+    stamp: Stamp | None  # from before it was hashed
+    header: Header
+    status: str
+
+
+def list_images(entries: Sequence[Entry], reporter: Reporter, *, axial: bool = False) -> pd.DataFrame:
+    """One row per frame, with what its entry and its header say. `axial` is that of `read_header`."""
     paths = list(dict.fromkeys(entry.path for entry in entries))
     parts = shards(len(paths))
-    opened = in_parallel(lambda part: [_open(path) for path in paths[part]], parts)
+    opened = in_parallel(lambda part: [_open(path, axial) for path in paths[part]], parts)
     results = [result for part in reporter.track(opened, "Reading headers", len(parts)) for result in part]
     files = dict(zip(paths, results, strict=True))
-    rows = []
+    columns: dict[str, list[object]] = {}
     for entry in entries:
-        content, header, status = files[entry.path]
-        for frame in range(header.frames) if entry.frame is None else [entry.frame]:
-            known = frame < header.frames
-            row = {fact: getattr(entry, fact) for fact in _FACTS} | {
-                "image": f"{entry.name}#{frame}" if header.frames > 1 or frame else entry.name,
-                "file": entry.name,
-                "path": entry.path.absolute(),
-                "frame": frame,
-                "content": content,
-                "status": status if known or status != OK else f"the file's frames are #0 to #{header.frames - 1}",
-                "format": header.format,
-                "width": header.width,
-                "height": header.height,
-                # A MedMNIST file is a whole data set; the frames of any other file are one person's.
-                "volume": content if header.frames > 1 and not header.splits else "",
-                "header_patient": header.patient or "",
-                "study": header.study or "",
-                "header_label": header.labels[frame] if header.labels and known else "",
-            }
-            row["split"] = row["split"] or (header.splits[frame] if header.splits and known else "")
-            rows.append(row)
-    return pd.DataFrame(rows, dtype=object).astype({"frame": int, "width": int, "height": int})
+        for row in _rows(entry, files[entry.path]):
+            for name, value in row.items():
+                columns.setdefault(name, []).append(value)
+    return pd.DataFrame(columns, dtype=object).astype({"frame": int, "width": int, "height": int, "hounsfield": bool})
 
 
-def _open(path: Path) -> tuple[str, Header, str]:
+def _rows(entry: Entry, file: _File) -> Iterator[dict[str, object]]:
+    header, acquisition = file.header, file.header.acquisition
+    shared = {fact: getattr(entry, fact) for fact in _FACTS} | {
+        "file": entry.name,
+        "path": entry.path.absolute(),
+        "content": file.content,
+        "stamp": file.stamp,
+        "format": header.format,
+        "width": header.width,
+        "height": header.height,
+        # A MedMNIST file is a whole data set; the frames of any other file are one person's.
+        "volume": file.content if header.frames > 1 and not header.splits else "",
+        "header_patient": header.patient or "",
+        "study": header.study or "",
+        "header_modality": acquisition.modality,
+        "image_type": acquisition.image_type,
+        "scanner": acquisition.scanner,
+        "display_window": acquisition.display_window,
+        "hounsfield": acquisition.hounsfield,
+        "by_product": acquisition.by_product,
+    }
+    for frame in range(header.frames) if entry.frame is None else [entry.frame]:
+        known = frame < header.frames
+        yield shared | {
+            "image": f"{entry.name}#{frame}" if header.frames > 1 or frame else entry.name,
+            "frame": frame,
+            "status": file.status
+            if known or file.status != OK
+            else f"the file's frames are #0 to #{header.frames - 1}",
+            "header_label": header.labels[frame] if header.labels and known else "",
+            "split": entry.split or (header.splits[frame] if header.splits and known else ""),
+        }
+
+
+def _open(path: Path, axial: bool) -> _File:
     try:
-        header = read_header(path)
-        return file_digest(path)[:32], header, OK
+        stamp = stamp_of(path)
+        header = read_header(path, axial=axial)
+        return _File(_content_of(path), stamp, header, OK)
     except (ImageError, OSError) as error:
-        return "", _NO_HEADER, str(error)
+        return _File("", None, _NO_HEADER, str(error))
 
 
-def frames_of(images: pd.DataFrame) -> list[tuple[Path, int]]:
-    return list(zip(images["path"], images["frame"].tolist(), strict=True))
+def _content_of(path: Path) -> str:
+    return file_digest(path)[:32]
 
 
-def content_key(images: pd.DataFrame, window: Window) -> str:
+@contextmanager
+def unchanged(images: pd.DataFrame) -> Iterator[None]:
+    """Fail unless these images' files still hold, from start to end, the content by which the cache knows them."""
+    files = images.drop_duplicates("path")
+    stamps = [stamp_of(path) for path in files["path"]]
+    yield
+    for path, content, listed, before in zip(files["path"], files["content"], files["stamp"], stamps, strict=True):
+        # A file that was only touched, or that another machine sees, has another stamp and the same content.
+        same = before is not None and (before == listed or _content_of(path) == content)
+        if not same or stamp_of(path) != before:
+            raise QuanvexError(f"{path} was changed while the command ran. Run it again when the data is at rest.")
+
+
+def content_key(images: pd.DataFrame, reading: Reading) -> str:
     """Names the pixels of these rows, wherever their files lie."""
-    return digest(READER_VERSION, images["content"].tolist(), images["frame"].tolist(), window)
+    windows = [reading.window_of(modality) for modality in images["modality"]]
+    return digest(READER_VERSION, images["content"].tolist(), images["frame"].tolist(), windows, reading.format_1)
 
 
-def thumbnail(image: np.ndarray) -> np.ndarray:
-    return resize(grey(image), THUMBNAIL).astype(np.float16)
-
-
-def read_thumbnails(images: pd.DataFrame, window: Window, reporter: Reporter) -> tuple[np.ndarray, list[str]]:
-    """(images, 32, 32) in grey, and each image's status after decoding."""
-    thumbnails = np.zeros((len(images), THUMBNAIL, THUMBNAIL), np.float16)
+def read_thumbnails(images: pd.DataFrame, reading: Reading, reporter: Reporter) -> tuple[np.ndarray, list[str]]:
+    """Return a `THUMBNAIL` for each image, and each image's status after decoding."""
+    thumbnails = np.zeros(len(images), THUMBNAIL)
     statuses = images["status"].tolist()
     readable = np.flatnonzero(images["status"] == OK)
     folder = cache_folder("thumbnails")
 
     def fill(part: slice) -> None:
         rows = readable[part]
-        path = folder / f"{content_key(images.iloc[rows], window)}.npy"
+        shard = images.iloc[rows]
+        path = folder / f"{content_key(shard, reading)}.npy"
         if is_cached(path):
             thumbnails[rows] = np.load(path)
             return
-        for row, result in zip(rows, decode(frames_of(images.iloc[rows]), window, thumbnail), strict=True):
-            if isinstance(result, ImageError):
-                statuses[row] = str(result)
+        with unchanged(shard):
+            results = decode(frames_of(shard, reading), thumbnail)
+        for row, result in zip(rows, results, strict=True):
+            if isinstance(result, str):
+                statuses[row] = result
             else:
                 thumbnails[row] = result
         if all(statuses[row] == OK for row in rows):  # a failure may pass, as when a decoder gets installed

@@ -1,12 +1,18 @@
 """Label tables: read the rows, and refuse what is ambiguous."""
 
 import re
+import sys
+from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
 from quanvex.data.entries import Listing, split_named, tidy
-from quanvex.data.headings import find_header, plain
+from quanvex.data.headings import Table, find_table, plain
 from quanvex.data.locate import Locator
+from quanvex.data.masks import find_masks
 from quanvex.errors import QuanvexError, listing
+
+MAX_ROWS = 1_000_000  # that differ in a column which is read
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _SLICE = re.compile("(slice|frame)(id|idx|index|no|nr|num|number)?|z")
@@ -15,36 +21,77 @@ _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 
 def read_table(path: Path, *, labelled: bool = True) -> Listing:
     """The table's entries. Image paths are relative to its folder."""
-    grid, start, columns = find_header(path, ["image", "label"] if labelled else ["image"])
-    header = grid[start]
-    rows = {}
-    for number, cells in enumerate(grid[start + 1 :], start=start + 2):
-        if not any(map(tidy, cells)) or cells == header:
-            continue
-        if any(map(tidy, cells[len(header) :])):
-            raise QuanvexError(f"{path}, row {number}: it has more cells than the header. Is a quote missing?")
-        cells = cells + [""] * len(header)
-        if any("\n" in cells[at].strip() for at in columns.values()):
-            raise QuanvexError(f"{path}, row {number}: a cell runs over several lines. Is a quote left open?")
-        # Spaces inside a file name matter.
-        rows[number] = {n: cells[at].strip() if n == "image" else tidy(cells[at]) for n, at in columns.items()}
+    table, locator = find_table(path, ["image", "label"] if labelled else ["image"]), Locator(path.parent)
+    header, columns = table.header, table.columns
+    rows = _distinct_rows(path, table, locator)
     if not rows:
         raise QuanvexError(f"{path} has a header and no rows.")
-    for name in columns:
+    for place, name in enumerate(columns):
         if labelled or name == "image":
-            _check_column(path, name, {number: row[name] for number, row in rows.items()})
+            _check_column(path, name, {number: row[place] for row, number in rows.items()})
 
-    locator = Locator(path.parent)
+    moved_from = locator.follow_move([row[list(columns).index("image")] for row in rows])
     entries = []
-    for number, row in rows.items():
-        row["split"] = split_named(row.get("split", ""))
-        entries += locator.entries(row.pop("image"), origin=f"row {number}", **row)
+    for row, number in rows.items():
+        facts = dict(zip(columns, row, strict=True))
+        facts["split"] = split_named(facts["split"]) if "split" in facts else ""
+        entries += locator.entries(facts.pop("image"), origin=f"row {number}", **facts)
     renamed = [f"{tidy(header[at])!r} as {name}" for name, at in columns.items() if plain(header[at]) != name]
     unused = [repr(tidy(cell)) for at, cell in enumerate(header) if at not in columns.values() and tidy(cell)]
     hints = [f"Read the column {listing(renamed)}."] if renamed else []
     hints += [f"Columns not used: {listing(unused)}."] if unused else []
     slices = [cell for at, cell in enumerate(header) if at not in columns.values() and _SLICE.fullmatch(plain(cell))]
-    return Listing(entries, hints=hints, slice_column="".join(slices[:1]))
+    hints += [f"Nothing is left in {moved_from}, so the same files beside the table are read."] if moved_from else []
+    return without_masks(Listing(entries, hints=hints, slice_column="".join(slices[:1])))
+
+
+def without_masks(found: Listing) -> Listing:
+    """Leave out the masks of each modality, unless it consists of masks."""
+    files: dict[str, dict[Path, str]] = defaultdict(dict)
+    for entry in found.entries:
+        files[entry.modality.casefold()][entry.path] = entry.name
+    masks = {path: names[path] for names in files.values() for path in find_masks(names)}
+    found.entries = [entry for entry in found.entries if entry.path not in masks]
+    found.left_out("look like masks", masks.values())
+    return found
+
+
+def _distinct_rows(path: Path, table: Table, locator: Locator) -> dict[tuple[str, ...], int]:
+    """Return the cells that are read of each row, in the order of the columns, with the row's number."""
+    header, rows = table.header, dict[tuple[str, ...], int]()
+    for number, cells in enumerate(islice(table.sheet.rows(), table.start, None), start=table.start + 1):
+        if "\n" in (text := "".join(cells)) or "\r" in text:
+            _require_one_row(f"{path}, row {number}", cells, table, locator)
+        if not text or cells == header or not any(map(tidy, cells)):
+            continue
+        if any(map(tidy, cells[len(header) :])):
+            raise QuanvexError(f"{path}, row {number}: it has more cells than the header. Is a quote missing?")
+        cells += [""] * (len(header) - len(cells))
+        # Spaces inside a file name matter.
+        row = [
+            cells[at].strip() if name == "image" else sys.intern(tidy(cells[at])) for name, at in table.columns.items()
+        ]
+        rows.setdefault(tuple(row), number)
+        if len(rows) > MAX_ROWS:
+            raise QuanvexError(f"{path} has more rows than a label table may have, {MAX_ROWS:,}.")
+    return rows
+
+
+def _require_one_row(place: str, cells: list[str], table: Table, locator: Locator) -> None:
+    """A note may run over several lines. But a stray quote makes one cell of all the rows up to the next quote."""
+    delimiter = table.sheet.delimiter
+    for at, cell in enumerate(cells):
+        lines = cell.strip().splitlines()
+        if len(lines) > 1 and at in table.columns.values() and cells != table.header:
+            raise QuanvexError(f"{place}: a cell runs over several lines. Is a quote left open?")
+        pieces = (
+            piece.strip(' "') for line in lines if delimiter and delimiter in line for piece in line.split(delimiter)
+        )
+        if len(lines) > 1 and (image := next(filter(locator.finds, pieces), None)):
+            raise QuanvexError(
+                f'{place}: a quote (") is left open in column {at + 1}, so the row of {image} is read as part of that '
+                "cell. Remove or close the quote."
+            )
 
 
 def _check_column(path: Path, name: str, cells: dict[int, str]) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, dcmread, uid
 from pydicom.filereader import read_partial
-from pydicom.multival import MultiValue
 
 from quanvex.images import dicom_display
+from quanvex.images.dicom_acquisition import describe, text
 from quanvex.images.dicom_codecs import frame_count
 from quanvex.images.header import Header, ImageError, check_frames, check_size
 from quanvex.images.intensity import Window
@@ -25,18 +25,23 @@ def holds_image(path: Path) -> bool:
 
 def read_header(path: Path, kind: str) -> Header:
     dataset = dcmread(path, force=True, stop_before_pixels=True)
-    if not _holds_image(dataset):
-        raise ImageError(f"this DICOM object holds no image ({_class_of(dataset).name or 'unknown class'})")
-    if not dataset.get("Rows") or not dataset.get("Columns"):
-        raise ImageError("the DICOM file is cut short or gives no image size")
-    frames = frame_count(dataset)
-    check_size(dataset.Columns, dataset.Rows, frames)
-    patient, study = _text(dataset, "PatientID"), _text(dataset, "StudyInstanceUID")
-    return Header(kind, dataset.Columns, dataset.Rows, frames, patient, study)
+    frames = _checked_frames(dataset)
+    patient, study = text(dataset, "PatientID") or None, text(dataset, "StudyInstanceUID") or None
+    acquisition = describe(dataset, _class_of(dataset))
+    return Header(kind, dataset.Columns, dataset.Rows, frames, patient, study, acquisition=acquisition)
 
 
 def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
-    check_frames(frames, read_header(path, kind).frames)
+    yield from dicom_display.show(_with_pixels(path, frames), frames, window)
+
+
+def read_values(path: Path) -> np.ndarray:
+    dataset = _with_pixels(path, [])
+    return dicom_display.measured_values(dataset, frame_count(dataset) // 2)
+
+
+def _with_pixels(path: Path, frames: Sequence[int]) -> Dataset:
+    check_frames(frames, _checked_frames(dcmread(path, force=True, stop_before_pixels=True)))
     dataset = dcmread(path, force=True)
     if not any(dataset.get(keyword) for keyword in _PIXEL_ELEMENTS):
         raise ImageError("the DICOM file is cut short or has no pixel data")
@@ -44,7 +49,7 @@ def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | N
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
-    yield from dicom_display.show(dataset, frames, window)
+    return dataset
 
 
 def _class_of(dataset: Dataset) -> uid.UID:
@@ -63,8 +68,12 @@ def _holds_image(dataset: Dataset) -> bool:
     return (cut_short or not sop_class) and getattr(dataset, "preamble", None) is not None
 
 
-def _text(dataset: Dataset, keyword: str) -> str | None:
-    value = dataset.get(keyword) or ""
-    # A backslash in an ID makes pydicom split it.
-    text = "\\".join(value) if isinstance(value, MultiValue) else str(value)
-    return text.strip(" \t\r\n\0") or None
+def _checked_frames(dataset: Dataset) -> int:
+    """Return the number of frames, if the header describes an image within the limits."""
+    if not _holds_image(dataset):
+        raise ImageError(f"this DICOM object holds no image ({_class_of(dataset).name or 'unknown class'})")
+    if not dataset.get("Rows") or not dataset.get("Columns"):
+        raise ImageError("the DICOM file is cut short or gives no image size")
+    frames = frame_count(dataset)
+    check_size(dataset.Columns, dataset.Rows, frames)
+    return frames

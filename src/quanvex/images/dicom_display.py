@@ -12,13 +12,15 @@ from quanvex.images.dicom_codecs import decode, frame_count
 from quanvex.images.header import ImageError
 from quanvex.images.intensity import Window, apply_window, finite_range, stretch
 
+_GREY_LEVELS = 256
+_GREY = ("MONOCHROME1", "MONOCHROME2")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
 def show(dataset: Dataset, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
     """Yield `frames` as float32 in [0, 1], (H, W) or (H, W, 3)."""
     photometric, samples = dataset.PhotometricInterpretation, dataset.SamplesPerPixel
-    if photometric in ("MONOCHROME1", "MONOCHROME2") and samples == 1:
+    if photometric in _GREY and samples == 1:
         yield from _grey(dataset, frames, window)
     elif photometric == "PALETTE COLOR" and samples == 1:
         palette = apply_color_lut(np.arange(2 ** min(dataset.BitsStored, 16)), dataset)[:, :3]
@@ -31,43 +33,86 @@ def show(dataset: Dataset, frames: Sequence[int], window: Window | None) -> Iter
         raise ImageError(f"the DICOM colour model {photometric} with {samples} samples a pixel is not supported")
 
 
+def is_hounsfield(dataset: Dataset) -> bool:
+    """Say whether the values are CT numbers."""
+    grey = dataset.get("PhotometricInterpretation") in _GREY
+    return dataset.get("Modality") == "CT" and grey and not _screen_values(dataset, 0)
+
+
+def first_window(dataset: Dataset, frame: int = 0) -> Window | None:
+    """Return the first (centre, width) that the file proposes for a frame, if it is usable."""
+    voi = _group(dataset, frame, "FrameVOILUTSequence")
+    centre, width = _number(voi, "WindowCenter"), _number(voi, "WindowWidth")
+    return (centre, width) if centre is not None and width is not None and width > 0 else None
+
+
+def measured_values(dataset: Dataset, frame: int) -> np.ndarray:
+    """Return a grey frame's values in the modality's units, flat and without the padding."""
+    ((_, stored),) = decode(dataset, [frame])
+    return _measured(dataset, frame, stored)
+
+
 def _grey(dataset: Dataset, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
     count = frame_count(dataset)
     # A radiograph states both of these for one inversion.
     inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    eight_bit = dataset.BitsAllocated <= 8 or dataset.get("BitsStored", 32) <= 8
-
-    def measured(frame: int, stored: np.ndarray) -> np.ndarray:
-        return _modality(dataset, frame, stored)[~_padding(dataset, stored)]
 
     @cache
     def whole_range() -> tuple[float, float]:
-        return finite_range(measured(frame, stored) for frame, stored in decode(dataset, range(count)))
+        return finite_range(_measured(dataset, frame, stored) for frame, stored in decode(dataset, range(count)))
 
     for frame, stored in decode(dataset, frames):
         values = _modality(dataset, frame, stored)
-        # 8 bits with no rescale are screen values, not Hounsfield units, whatever the modality says.
-        screen = eight_bit and values is stored and not dataset.get("PixelRepresentation")
         voi = _group(dataset, frame, "FrameVOILUTSequence")
-        centre, width = _number(voi, "WindowCenter"), _number(voi, "WindowWidth")
-        if window is not None and dataset.get("Modality") == "CT" and not screen:
+        if window is not None and is_hounsfield(dataset):
             pixels = apply_window(values, window)
         elif voi.get("VOILUTSequence"):
             item = voi.VOILUTSequence[0]
-            table, first = _table(dataset, item, signed=bool(values.min() < 0))
+            table, first = _table(dataset, item, signed=_may_be_negative(dataset, frame))
             # Some tables hold more bits than they declare.
             bits = max(item.LUTDescriptor[2], int(table.max()).bit_length())
             pixels = stretch(_look_up(table, first, values), 0, 2**bits - 1)
-        elif centre is not None and width is not None and width > 0:
-            pixels = apply_window(values, (centre, width), voi.get("VOILUTFunction") or "LINEAR")
-        elif screen:
+        elif proposed := first_window(dataset, frame):
+            function = voi.get("VOILUTFunction") or "LINEAR"
+            # LINEAR ends one whole unit early, which for fractions under a narrow window is much of the window.
+            fractions = stored.dtype.kind == "f" or abs(_rescale(dataset, frame)[0]) < 1
+            if function == "LINEAR" and fractions and proposed[1] < _GREY_LEVELS:
+                function = "LINEAR_EXACT"
+            pixels = apply_window(values, proposed, function)
+        elif _screen_values(dataset, frame):
             pixels = stretch(values, 0, 2**dataset.BitsStored - 1)
+        elif count > 1:
+            pixels = stretch(values, *whole_range())
         else:
-            pixels = stretch(values, *(whole_range() if count > 1 else finite_range([measured(frame, stored)])))
+            pixels = stretch(values, *finite_range([_measured(dataset, frame, stored)]))
         if inverted:
             pixels = 1 - pixels
         pixels[_padding(dataset, stored)] = 0
         yield pixels
+
+
+def _measured(dataset: Dataset, frame: int, stored: np.ndarray) -> np.ndarray:
+    return _modality(dataset, frame, stored)[~_padding(dataset, stored)]
+
+
+def _screen_values(dataset: Dataset, frame: int) -> bool:
+    """Say whether a frame has 8 bits and no rescale. Those are no Hounsfield units, whatever the modality says."""
+    eight_bit = min(dataset.get("BitsAllocated") or 32, dataset.get("BitsStored") or 32) <= 8
+    if not eight_bit or dataset.get("PixelRepresentation"):
+        return False
+    return not _modality_table(dataset, frame) and _rescale(dataset, frame) == (1, 0)
+
+
+def _may_be_negative(dataset: Dataset, frame: int) -> bool:
+    """Say whether the header allows a negative input to the VOI LUT, which is what PS3.3 C.11.2.1.1 goes by."""
+    if _modality_table(dataset, frame):
+        return False
+    if "BitsStored" not in dataset:  # The pixels are floats.
+        return True
+    levels = 2**dataset.BitsStored
+    least = -levels // 2 if dataset.get("PixelRepresentation") else 0
+    slope, intercept = _rescale(dataset, frame)
+    return min(least * slope, (least + levels - 1) * slope) + intercept < 0
 
 
 def _group(dataset: Dataset, frame: int, keyword: str) -> Dataset:
@@ -94,12 +139,20 @@ def _number(dataset: Dataset, keyword: str) -> float | None:
 
 def _modality(dataset: Dataset, frame: int, stored: np.ndarray) -> np.ndarray:
     """Stored values in the modality's units (Hounsfield for CT); `stored` itself if they are the same."""
-    source = _group(dataset, frame, "PixelValueTransformationSequence")
-    if source.get("ModalityLUTSequence"):
-        signed = bool(dataset.get("PixelRepresentation"))
-        return _look_up(*_table(dataset, source.ModalityLUTSequence[0], signed=signed), stored)
-    slope, intercept = _number(source, "RescaleSlope") or 1, _number(source, "RescaleIntercept") or 0
+    if item := _modality_table(dataset, frame):
+        return _look_up(*_table(dataset, item, signed=bool(dataset.get("PixelRepresentation"))), stored)
+    slope, intercept = _rescale(dataset, frame)
     return stored if (slope, intercept) == (1, 0) else stored.astype(np.float64) * slope + intercept
+
+
+def _modality_table(dataset: Dataset, frame: int) -> Dataset | None:
+    tables = _group(dataset, frame, "PixelValueTransformationSequence").get("ModalityLUTSequence")
+    return tables[0] if tables else None
+
+
+def _rescale(dataset: Dataset, frame: int) -> tuple[float, float]:
+    source = _group(dataset, frame, "PixelValueTransformationSequence")
+    return _number(source, "RescaleSlope") or 1, _number(source, "RescaleIntercept") or 0
 
 
 def _table(dataset: Dataset, item: Dataset, *, signed: bool) -> tuple[np.ndarray, int]:
@@ -111,6 +164,8 @@ def _table(dataset: Dataset, item: Dataset, *, signed: bool) -> tuple[np.ndarray
     entries = entries % 2**16 or 2**16
     if signed and first >= 2**15:
         first -= 2**16
+    elif not signed and dataset.original_encoding[0]:  # Under implicit VR, pydicom guesses the sign from the pixels'.
+        first %= 2**16
     data = item.LUTData
     if isinstance(data, bytes):
         words = "<u2" if dataset.original_encoding[1] else ">u2"

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from quanvex.errors import QuanvexError
+from quanvex.images.intensity import Window
+
+LOCALISER, SCREEN_SAVE, SECONDARY_CAPTURE = "localiser", "screen save", "secondary capture"
 
 # Per frame. Above a 64-megapixel photograph, and below the size at which Pillow starts to warn.
 MAX_PIXELS = 80_000_000
@@ -13,6 +16,18 @@ MAX_VOXELS = 1_000_000_000
 
 class ImageError(QuanvexError):
     """A file that cannot be read as an image. The message gives the reason."""
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """How an image was made, as far as its header tells."""
+
+    modality: str = ""
+    image_type: str = ""
+    scanner: str = ""
+    display_window: Window | None = None
+    hounsfield: bool = False  # Its values are CT numbers, so a CT window applies to it.
+    by_product: str = ""  # What it is if it may be no scan, such as "localiser" or "dose map".
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class Header:
     study: str | None = None
     labels: tuple[str, ...] | None = None
     splits: tuple[str, ...] | None = None
+    acquisition: Acquisition = Acquisition()
 
 
 def check_size(width: int, height: int, frames: int = 1) -> None:

@@ -1,11 +1,19 @@
 """Stored values to brightness: float32 in [0, 1]."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
+from quanvex.errors import QuanvexError
+
 # (centre, width), in the units of the values it is applied to.
 Window = tuple[float, float]
+
+
+def check_window(window: Window) -> None:
+    if not (len(window) == 2 and all(map(math.isfinite, window)) and window[1] > 0):
+        raise QuanvexError(f"A window is (centre, width) with a positive width, such as (-600, 1500); got {window}.")
 
 
 def from_bytes(values: np.ndarray) -> np.ndarray:

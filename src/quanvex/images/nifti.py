@@ -1,12 +1,13 @@
-"""NIfTI-1 and NIfTI-2 volumes, as axial slices from the feet up.
+"""NIfTI-1 and NIfTI-2 volumes, as slices in the plane of acquisition, numbered as the file stores them.
 
-A slice is seen from below, as in DICOM: the front at the top, and the patient's right on the left.
+A slice is shown as in DICOM. An axial one has the front at the top, and the others the head. The patient's right is on
+the left, and in a sagittal slice the front is.
 """
 
 import gzip
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -21,28 +22,71 @@ from quanvex.images.intensity import Window, apply_window, finite_range, from_by
 # nibabel prints each harmless header fault that it mends; what it cannot mend, it raises.
 _QUIET = logging.Logger(__name__, logging.CRITICAL)
 _CHUNK = 2**20
+_THICKER = 1.1  # times the spacing within a slice
 
 
-def read_header(path: Path, kind: str) -> Header:
+# From a volume as stored to a view of it as (frame, row, column).
+Slicer = Callable[[np.ndarray, Nifti1Header], np.ndarray]
+
+
+def acquired_slices(volume: np.ndarray, header: Nifti1Header) -> np.ndarray:
+    orientation = orientation_of(header)
+    anatomical_axis, direction = orientation[_slice_axis(header, orientation)].astype(int)
+    slices = np.moveaxis(as_viewed(volume, orientation), 2 - anatomical_axis, 0)
+    # Each axis of that view runs against NIfTI's own direction.
+    return slices[::-1] if direction > 0 else slices
+
+
+def as_viewed(volume: np.ndarray, orientation: np.ndarray) -> np.ndarray:
+    """Return a view whose axes run to the feet, the back and the patient's left."""
+    return apply_orientation(volume, orientation)[::-1, ::-1, ::-1].T
+
+
+def orientation_of(header: Nifti1Header) -> np.ndarray:
+    """Return nibabel's (anatomical axis, direction) for each stored axis."""
+    affine = header.get_best_affine()
+    for axis, length in enumerate(_shape(header)):
+        if length == 1 and not affine[:3, axis].any():  # a 2D file may give its third axis no direction
+            affine[:3, axis] = np.cross(affine[:3, (axis + 1) % 3], affine[:3, (axis + 2) % 3])
+    orientation = io_orientation(affine) if np.isfinite(affine).all() else np.array(np.nan)
+    if np.isnan(orientation).any():
+        raise ImageError("the NIfTI file's affine gives no orientation")
+    return orientation
+
+
+def read_header(path: Path, kind: str, slicer: Slicer = acquired_slices) -> Header:
     with _open(path) as file:
         header = _header(file)
-    frames, height, width = _layout(header)
+    frames, height, width = _layout(header, slicer)
     return Header(kind, width, height, frames)
 
 
-def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
+def read_values(path: Path) -> np.ndarray:
     with _open(path) as file:
         header = _header(file)
-        check_frames(frames, _layout(header)[0])
+        _layout(header, acquired_slices)
         volume = _voxels(file, header)
-    slices = _slices(volume, header)
+    if volume.dtype.names:
+        return np.empty(0)
+    slope, intercept = _rescale(header)
+    step = 2 if volume.size > _CHUNK else 1
+    return volume[::step, ::step, ::step].astype(np.float32).ravel() * slope + intercept
+
+
+def read_frames(
+    path: Path, kind: str, frames: Sequence[int], window: Window | None, slicer: Slicer = acquired_slices
+) -> Iterator[np.ndarray]:
+    with _open(path) as file:
+        header = _header(file)
+        check_frames(frames, _layout(header, slicer)[0])
+        volume = _voxels(file, header)
+    slices = slicer(volume, header)
     if volume.dtype.names:
         for frame in frames:
             pixels = from_bytes(np.stack([slices[frame][band] for band in volume.dtype.names], axis=-1))
             yield pixels[..., :3] * pixels[..., 3:] if pixels.shape[2] == 4 else pixels
         return
-    slope, intercept = header.get_slope_inter()
-    slope, intercept = slope or 1.0, intercept or 0.0
+    slope, intercept = _rescale(header)
     # The header's cal_min and cal_max are not used: tools that change the voxels often leave them as they were.
     low, high = sorted(end * slope + intercept for end in finite_range(volume.T))
     for frame in frames:
@@ -78,28 +122,30 @@ def _shape(header: Nifti1Header) -> tuple[int, ...]:
     return (*map(int, header.get_data_shape()), 1, 1)[:3]
 
 
-def _layout(header: Nifti1Header) -> tuple[int, int, int]:
+def _rescale(header: Nifti1Header) -> tuple[float, float]:
+    slope, intercept = header.get_slope_inter()
+    return slope or 1.0, intercept or 0.0
+
+
+def _layout(header: Nifti1Header, slicer: Slicer) -> tuple[int, int, int]:
     """(frames, height, width), checked against the limits."""
-    frames, height, width = _slices(np.broadcast_to(False, _shape(header)), header).shape
+    frames, height, width = slicer(np.broadcast_to(False, _shape(header)), header).shape
     check_size(width, height, frames)
     return frames, height, width
 
 
-def _slices(volume: np.ndarray, header: Nifti1Header) -> np.ndarray:
-    """A view of `volume` as (frame, row, column)."""
-    affine = header.get_best_affine()
-    for axis, length in enumerate(volume.shape):
-        if length == 1 and not affine[:3, axis].any():  # a 2D file may give its third axis no direction
-            affine[:3, axis] = np.cross(affine[:3, (axis + 1) % 3], affine[:3, (axis + 2) % 3])
-    orientation = io_orientation(affine) if np.isfinite(affine).all() else np.array(np.nan)
-    if np.isnan(orientation).any():
-        raise ImageError("the NIfTI file's affine gives no orientation")
-    # Axes now run to the head, the back and the patient's left.
-    slices = apply_orientation(volume, orientation)[::-1, ::-1].T
-    # A lone coronal or sagittal plane, such as a radiograph, is one picture with the head at the top.
-    if slices.shape[0] > 1 and 1 in slices.shape[1:]:
-        return np.moveaxis(slices[::-1], slices.shape.index(1), 0)
-    return slices
+def _slice_axis(header: Nifti1Header, orientation: np.ndarray) -> int:
+    """Return the stored axis along which the slices were stacked, by the first sign of it that the header gives."""
+    lengths, spacings = np.array(_shape(header)), np.linalg.norm(header.get_best_affine()[:3, :3], axis=0)
+    if lone := np.flatnonzero(lengths == 1).tolist():
+        return max(lone, key=lambda axis: orientation[axis, 0])
+    if spacings.max() > _THICKER * np.median(spacings):
+        return int(spacings.argmax())
+    if (declared := header.get_dim_info()[2]) is not None:
+        return int(declared)
+    if 2 * lengths.min() < np.median(lengths):
+        return int(lengths.argmin())
+    return 2
 
 
 def _voxels(file: BufferedIOBase, header: Nifti1Header) -> np.ndarray:

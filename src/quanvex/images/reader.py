@@ -1,11 +1,11 @@
 """The way in: recognise a file by its content and hand it to the module for its format."""
 
-import math
 import os
 import stat
+import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,9 +14,8 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from quanvex.errors import QuanvexError
 from quanvex.images.header import Header, ImageError
-from quanvex.images.intensity import Window
+from quanvex.images.intensity import Window, check_window
 from quanvex.images.signatures import format_of
 
 _MODULES = {"DICOM": "dicom", "NIfTI": "nifti", "MAT": "figshare", "MedMNIST": "medmnist"}
@@ -30,6 +29,9 @@ class _Format(Protocol):
 
     def holds_image(self, path: Path) -> bool:
         """Asked of containers only."""
+
+    def read_values(self, path: Path) -> np.ndarray:
+        """Asked of DICOM and NIfTI only."""
 
     def read_header(self, path: Path, kind: str) -> Header: ...
 
@@ -56,25 +58,35 @@ def is_image(path: Path) -> bool:
         return True
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path, *, axial: bool = False) -> Header:
     """Describe a file without decoding its pixels, which may therefore still prove damaged."""
     kind = _recognise(path)
     with _explained(path, kind):
-        return _module(kind).read_header(path, kind)
+        return _module(kind, axial).read_header(path, kind)
 
 
-def read_frames(path: Path, frames: Sequence[int], *, window: Window | None = None) -> Iterator[np.ndarray]:
+def read_frames(
+    path: Path, frames: Sequence[int], *, window: Window | None = None, axial: bool = False
+) -> Iterator[np.ndarray]:
     """Yield `frames` (0-based) in the order given, each float32 in [0, 1], (H, W) or (H, W, 3), as a viewer shows it.
 
     A frame's pixels do not depend on which others are asked for. `window` is (centre, width) in Hounsfield units;
-    it applies to CT DICOM and to NIfTI, and other files ignore it.
+    it applies to CT DICOM and to NIfTI, and other files ignore it. `axial` slices NIfTI as runs of format 1 did.
     """
-    if window is not None and not (len(window) == 2 and all(map(math.isfinite, window)) and window[1] > 0):
-        raise QuanvexError(f"A window is (centre, width) with a positive width, such as (-600, 1500); got {window}.")
+    if window is not None:
+        check_window(window)
     kind = _recognise(path)
     with _explained(path, kind):
-        for pixels in _module(kind).read_frames(path, kind, [int(frame) for frame in frames], window):
+        for pixels in _module(kind, axial).read_frames(path, kind, [int(frame) for frame in frames], window):
             yield np.ascontiguousarray(pixels)
+
+
+def read_values(path: Path) -> np.ndarray:
+    """Return a flat sample of a grey DICOM or NIfTI file's finite values, in its own units: for CT, Hounsfield's."""
+    kind = _recognise(path)
+    with _explained(path, kind):
+        values = _module(kind).read_values(path)
+    return values[np.isfinite(values)]
 
 
 def split_frame(name: str) -> tuple[str, int | None]:
@@ -102,9 +114,26 @@ def read_image(source: str | os.PathLike[str], *, window: Window | None = None) 
 
 
 @cache
-def _module(kind: str) -> _Format:
+def _module(kind: str, axial: bool = False) -> _Format:
+    name = "nifti_axial" if axial and kind == "NIfTI" else _MODULES.get(kind, "pictures")
     with _IMPORTING:
-        return cast(_Format, import_module(f"quanvex.images.{_MODULES.get(kind, 'pictures')}"))
+        if kind in ("DICOM", "NIfTI"):
+            _import_gdcm()
+        return cast(_Format, import_module(f"quanvex.images.{name}"))
+
+
+def _import_gdcm() -> None:
+    """Import GDCM before pydicom does. It looks for two modules of Python 2, and breaks on a user's of those names."""
+    names = ("dl", "DLFCN")
+    users = {name: sys.modules[name] for name in names if name in sys.modules}
+    sys.modules.update(dict.fromkeys(names))  # type: ignore[arg-type]
+    try:
+        with suppress(ImportError):
+            import_module("gdcm")
+    finally:
+        for name in names:
+            del sys.modules[name]
+        sys.modules.update(users)
 
 
 def _recognise(path: Path) -> str:

@@ -3,13 +3,16 @@
 import copy
 import functools
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, listing
 from quanvex.files import file_digest
 from quanvex.models.plan import layer
 
@@ -21,6 +24,8 @@ _ALIASES = {
     "repvgg": "repvgg_a0",
     "xception": "legacy_xception",
 }
+# The parts of a timm model that come after its features.
+_HEAD = re.compile(r"(head\w*|fc\w*|classif\w*|last_linear|pre_logits)\..*")
 
 
 def backbone(name: str, weights: str | None, size: int, **options: Any) -> dict[str, Any]:
@@ -37,6 +42,9 @@ def backbone(name: str, weights: str | None, size: int, **options: Any) -> dict[
             f"timm has no backbone {name!r}. Use a name from timm.list_models(), or {', '.join(_ALIASES)}."
         )
     full = ".".join(filter(None, [config.architecture or full, config.tag]))
+    size = _whole_patches(full, size)
+    if options.get("two_depths") and (widths := stage_widths(full, size)):
+        options["stages"] = two_stages(len(widths))
     if weights is None:
         return layer("Backbone", name=full, size=size, **options)
     path = Path(weights).expanduser().absolute()
@@ -45,10 +53,32 @@ def backbone(name: str, weights: str | None, size: int, **options: Any) -> dict[
     return layer("Backbone", name=full, size=size, weights={"path": str(path), "sha256": file_digest(path)}, **options)
 
 
-class Backbone(nn.Module):
-    """(N, 3, size, size) in [0, 1] to (N, channels, h, w).
+def stage_widths(name: str, size: int) -> list[int]:
+    """Return the channels of each stage, or nothing for a model that gives only its last map."""
+    model = _template(name, size)
+    return [stage["num_chs"] for stage in model.feature_info] if hasattr(model, "forward_intermediates") else []
 
-    With `two_depths`, the map from two thirds of the way through is stacked on the last one, each normalised per
+
+def two_stages(count: int) -> list[int]:
+    """Return the stage two thirds of the way through, and the last.
+
+    They are counted from the end, since releases of timm differ in whether a stem is a stage.
+    """
+    return sorted({max(round(count * 2 / 3) - 1, 0) - count, -1})
+
+
+def _whole_patches(name: str, size: int) -> int:
+    """Round a size up to whole patches, for a model that cuts the image into patches and would drop the rest."""
+    first = next((module for module in _template(name, size).modules() if isinstance(module, nn.Conv2d)), None)
+    if first is None or first.kernel_size != first.stride:
+        return size
+    return math.ceil(size / first.stride[0]) * first.stride[0]
+
+
+class Backbone(nn.Module):
+    """(N, 3, size, size) in [0, 1] to (N, channels, h, w). A smaller image is enlarged to `size`.
+
+    With `two_depths`, the maps of the `stages` are stacked, each normalised per
     position. `trained_share` is the share of the weight tensors, counted from the end, that fine-tuning may change, at
     `rate_scale` times the learning rate.
     """
@@ -64,11 +94,15 @@ class Backbone(nn.Module):
         two_depths: bool = False,
         trained_share: float = 0.0,
         rate_scale: float = 1.0,
+        stages: list[int] | None = None,
     ) -> None:
         super().__init__()
         self.name, self.size, self.weights = name, size, weights
         self.two_depths, self.rate_scale = two_depths, rate_scale
         self.model: Any = copy.deepcopy(_template(name, size))
+        if stages is None and two_depths and (count := len(stage_widths(name, size))):
+            stages = [stage + count for stage in two_stages(count)]  # A plan of format 1 counts from the start.
+        self.stages = stages
         for buffer, key in [("mean", "mean"), ("deviation", "std")]:
             self.register_buffer(buffer, torch.tensor(self.model.pretrained_cfg[key]).reshape(-1, 1, 1))
         parameters = list(self.model.parameters())
@@ -87,13 +121,13 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-1] < self.size:
+            images = nn.functional.interpolate(images, (self.size, self.size), mode="bicubic")
         x = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        if not (self.two_depths and hasattr(self.model, "forward_intermediates")):
-            maps = [as_channels_first(self.model.forward_features(x))]
+        if self.stages:
+            maps = self.model.forward_intermediates(x, indices=self.stages, intermediates_only=True)
         else:
-            stages = len(self.model.feature_info)
-            indices = sorted({max(round(stages * 2 / 3) - 1, 0), stages - 1})
-            maps = self.model.forward_intermediates(x, indices=indices, intermediates_only=True)
+            maps = [as_channels_first(self.model.forward_features(x))]
         if not self.two_depths:
             return maps[0]
         pooled = [nn.functional.adaptive_avg_pool2d(own, maps[-1].shape[2]).movedim(1, -1) for own in maps]
@@ -133,10 +167,16 @@ def _template(name: str, size: int) -> Any:
 
 @functools.lru_cache(maxsize=3)
 def _published(name: str, size: int, path: str | None = None, sha256: str = "") -> dict[str, Tensor]:
-    """Loading is strict, so no layer is left with random weights."""
+    """Return the published weights, or those of a file if they fit every layer up to the features."""
+    if path and not (Path(path).is_file() and file_digest(Path(path)) == sha256):
+        raise QuanvexError(f"{path} was changed while the command ran. Run it again.")
     try:
-        overlay = {"pretrained_cfg_overlay": {"file": path, "custom_load": False}} if path else {}
-        return _create(name, size, pretrained=True, **overlay).state_dict()
+        if not path:
+            return _create(name, size, pretrained=True).state_dict()
+        with _loading_results() as results:
+            model = _create(name, size, pretrained=True, pretrained_cfg_overlay={"file": path, "custom_load": False})
+        _require_fit(model, results[-1])
+        return model.state_dict()
     except Exception as error:  # the hub, the network and each file format have errors of their own
         if path:
             raise QuanvexError(f"{path} does not hold weights for {name}: {_brief(error)}") from error
@@ -144,6 +184,29 @@ def _published(name: str, size: int, path: str | None = None, sha256: str = "") 
             f"The weights of {name} cannot be downloaded ({_brief(error)}). Fetch model.safetensors from "
             f"huggingface.co/timm/{name} elsewhere and give it with --set weights=FILE, or choose another backbone."
         ) from error
+
+
+@contextmanager
+def _loading_results() -> Iterator[list[Any]]:
+    """Collect the keys that `load_state_dict` misses in new modules. timm loads loosely, and does not return them."""
+    results: list[Any] = []
+
+    def watch(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+        if child is not None:
+            child.register_load_state_dict_post_hook(lambda _, keys: results.append(keys))
+
+    with torch.nn.modules.module.register_module_module_registration_hook(watch):
+        yield results
+
+
+def _require_fit(model: nn.Module, keys: Any) -> None:
+    needed = [key for key in model.state_dict() if not (_HEAD.fullmatch(key) or key.endswith("num_batches_tracked"))]
+    if missing := [key for key in needed if key in keys.missing_keys]:
+        raise ValueError(f"it lacks {len(missing)} of {len(needed)} tensors, such as {listing(missing[:2])}.")
+    # The file of a deeper relative has every tensor that is needed, and more between them.
+    parts = {key.partition(".")[0] for key in needed}
+    if surplus := [key for key in keys.unexpected_keys if key.partition(".")[0] in parts]:
+        raise ValueError(f"it has {len(surplus)} tensors that this model has no place for, such as {surplus[0]}.")
 
 
 def _brief(error: Exception) -> str:

@@ -16,6 +16,7 @@ from quanvex.data.preprocessing import LEAST_SPAN, LEVELS
 from quanvex.engines.fock import Fock
 from quanvex.errors import QuanvexError, extra
 from quanvex.models.network import Network, circuit_layers
+from quanvex.models.plan import Plan
 from quanvex.models.saved import SavedModel
 from quanvex.nn.base import CircuitLayer
 
@@ -27,14 +28,19 @@ _MOST_BYTES = 2_000_000_000  # of one Protocol Buffers message
 
 
 class _FromResized(nn.Module):
-    """Stretches each image to its own range, as `Preprocessing` does after resizing."""
+    """Scales each image as `Preprocessing` does after resizing."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, plan: Plan) -> None:
         super().__init__()
         self.network = network
+        self.scalers = [_stretched if branch.preprocessing.stretch else _rounded for branch in plan.branches]
 
     def forward(self, *images: Tensor) -> Tensor:
-        return self.network(*map(_stretched, images))
+        return self.network(*(scale(batch) for scale, batch in zip(self.scalers, images, strict=True)))
+
+
+def _rounded(images: Tensor) -> Tensor:
+    return (images.clamp(0, 1) * LEVELS).round() * (1 / LEVELS)
 
 
 def _stretched(images: Tensor) -> Tensor:
@@ -60,7 +66,7 @@ def to_onnx(saved: SavedModel, network: Network) -> tuple[bytes, float]:
     batch = torch.export.Dim("batch", min=1)
     with _hushed():
         program: Any = torch.onnx.export(
-            _FromResized(network.with_circuits(CircuitLayer.settled)).eval(),
+            _FromResized(network.with_circuits(CircuitLayer.settled), saved.plan).eval(),
             tuple(_probes(saved, 3)),
             input_names=names,
             output_names=["probabilities"],
@@ -79,7 +85,7 @@ def to_onnx(saved: SavedModel, network: Network) -> tuple[bytes, float]:
 
     session, reference, differences = (
         runtime.InferenceSession(content, providers=["CPUExecutionProvider"]),
-        _FromResized(network),
+        _FromResized(network, saved.plan),
         [],
     )
     for size in _CHECKED_BATCHES:
@@ -115,7 +121,8 @@ def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
         "threshold": saved.threshold,
         "positive": saved.classes[decision.positive] if decision else None,
         "preprocessing": [
-            {"input": name, "modality": branch.modality, "window": saved.window} | branch.preprocessing.model_dump()
+            {"input": name, "modality": branch.modality, "window": saved.reading.window_of(branch.modality)}
+            | branch.preprocessing.model_dump()
             for name, branch in zip(names, saved.plan.branches, strict=True)
         ],
     }

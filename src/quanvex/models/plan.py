@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from quanvex.circuits import BaseCircuit, Noise, circuit_from_dict
 from quanvex.data.preprocessing import Preprocessing
+from quanvex.data.reading import Reading
 from quanvex.training.settings import Training
 from quanvex.training.thresholds import Decision
 
@@ -34,6 +35,11 @@ class Branch(_Value):
     storage: Literal["float32", "int8"] = "float32"  # of the frozen layers' output in the cache
     mixed_precision: bool = False
     tuning: Tuning | None = None
+
+    @property
+    def layers(self) -> Blueprint:
+        """The frozen layers, and then the tuned ones."""
+        return [*self.frozen, *(self.tuning.layers if self.tuning else [])]
 
 
 class Plan(_Value):
@@ -64,6 +70,16 @@ class Plan(_Value):
     def _circuit_layers(self) -> Blueprint:
         layers = [*(described for branch in self.branches for described in branch.frozen), *self.head]
         return [described for described in layers if "circuit" in described]
+
+    def for_reading(self, reading: Reading) -> "Plan":
+        """Return the plan for images that are read so: those with a fixed scale are not stretched."""
+        branches = []
+        for branch in self.branches:
+            preprocessing = branch.preprocessing.model_copy(
+                update={"stretch": not reading.keeps_scale(branch.modality)}
+            )
+            branches.append(branch.model_copy(update={"preprocessing": preprocessing}))
+        return self.model_copy(update={"branches": branches})
 
     def under(self, noise: Noise) -> "Plan":
         """With this noise on every circuit."""

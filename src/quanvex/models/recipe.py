@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -18,6 +18,8 @@ from pydantic import (
 )
 
 from quanvex.circuits import READY, BaseCircuit, Noise, load_circuit
+from quanvex.data.dataset import Dataset
+from quanvex.data.reading import Reading
 from quanvex.data.splits import PaperSplit
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
@@ -121,6 +123,11 @@ class Problem:
     samples: int
     modalities: list[str]
     paper: bool  # follow the paper's own choices
+    reading: Reading = field(default_factory=Reading)
+
+    @staticmethod
+    def of(dataset: Dataset, *, paper: bool) -> "Problem":
+        return Problem(dataset.classes, len(dataset), list(dataset.modalities), paper, dataset.reading)
 
 
 @dataclass(frozen=True)
@@ -138,7 +145,8 @@ class Recipe:
     fuses: bool = False  # takes a case's modalities together
 
     def plans(self, settings: Settings, problem: Problem) -> dict[str, Plan]:
-        return {name: plan.under(settings.noise) for name, plan in self.noiseless_plans(settings, problem).items()}
+        plans = self.noiseless_plans(settings, problem)
+        return {name: plan.for_reading(problem.reading).under(settings.noise) for name, plan in plans.items()}
 
     def grid(self, values: Mapping[str, Any]) -> list[Settings]:
         """Check the settings. Those given as lists make a grid."""
@@ -156,7 +164,7 @@ class Recipe:
 
     def _checked(self, values: dict[str, Any]) -> Settings:
         # On a command line and in TOML, "none" is the only way to write None.
-        optional = {name for name, field in self.settings.model_fields.items() if field.default is None}
+        optional = {name for name, setting in self.settings.model_fields.items() if setting.default is None}
         values = {k: None if k in optional and isinstance(v, str) and v == "none" else v for k, v in values.items()}
         try:
             return self.settings.model_validate(values)

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-import safetensors.torch
 import torch
 from pydantic import BaseModel, ValidationError
 
+from quanvex.arrays import load_arrays, save_arrays
 from quanvex.circuits import BaseCircuit
+from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError, listing, unknown
-from quanvex.files import write
+from quanvex.models import migrate
 from quanvex.models.network import Network
 from quanvex.models.plan import Plan, control_of
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "model.json"
 SIGNATURES = "signatures.safetensors"
 
@@ -26,7 +26,7 @@ class SavedModel(BaseModel):
     model: str
     variant: str
     classes: list[str]
-    window: tuple[float, float] | None
+    reading: Reading
     plan: Plan
     folds: int
     threshold: float | None  # the mean over the folds
@@ -40,7 +40,7 @@ class SavedModel(BaseModel):
     def network(self, folder: Path) -> Network:
         """With any noise that it was trained under, but the mean of endless shots, so an image has one answer."""
         with torch.random.fork_rng(devices=[]):
-            network = Network(self.plan, len(self.classes), self.folds)
+            network = Network(migrate.with_stages(self.plan), len(self.classes), self.folds)
         for submodule, stem in self.weights.items():
             load_weights(network.get_submodule(submodule), weights_path(folder, stem))
         if self.plan.noise.shots:
@@ -57,34 +57,35 @@ def arrays_of(module: torch.nn.Module) -> dict[str, np.ndarray]:
 
 
 def save_weights(module: torch.nn.Module, path: Path) -> None:
-    write(path, safetensors.numpy.save(arrays_of(module)))
+    save_arrays(path, arrays_of(module))
 
 
 def load_weights(module: torch.nn.Module, path: Path) -> None:
     try:
-        module.load_state_dict(safetensors.torch.load_file(path))
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-        raise QuanvexError(f"{path} is missing or damaged. Delete it and run the training command again.") from error
+        module.load_state_dict({name: torch.from_numpy(array) for name, array in load_arrays(path)[0].items()})
+    except RuntimeError as error:
+        raise QuanvexError(
+            f"{path} does not fit the model's layers as the installed libraries build them. Install the versions that "
+            "results.json lists, or train again in a new folder."
+        ) from error
 
 
 def save_signatures(folder: Path, signatures: np.ndarray) -> None:
-    write(folder / SIGNATURES, safetensors.numpy.save({"signatures": signatures}))
+    save_arrays(folder / SIGNATURES, {"signatures": signatures})
 
 
 def load_signatures(folder: Path) -> np.ndarray:
     """The short hashes of the images that the models learned from."""
-    try:
-        return safetensors.numpy.load_file(folder / SIGNATURES)["signatures"]
-    except (OSError, safetensors.SafetensorError) as error:
-        raise QuanvexError(f"{folder / SIGNATURES} is missing or damaged. Run the training command again.") from error
+    return load_arrays(folder / SIGNATURES)[0]["signatures"]
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
-    """A JSON file of a run, if this release can read its format."""
+    """A JSON file of a run, in this release's format, if it can read the file's."""
     try:
         content = json.loads(path.read_bytes())
         version = int(content["format"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        content = migrate.lift(content) if version == 1 else content
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise QuanvexError(f"{path} is damaged, or was not written by Quanvex.") from error
     if version > FORMAT:
         raise QuanvexError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade Quanvex.")

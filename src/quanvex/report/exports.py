@@ -1,12 +1,12 @@
 """Tables as CSV and LaTeX, and figures as SVG and PDF, for a manuscript."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from quanvex.files import private_folder, write, write_csv
+from quanvex.files import as_csv
+from quanvex.outputs import Outputs
 from quanvex.report.figures import saved
 
 _ESTIMATE = r"^([+-]?[\d.]+)(%?) \((?:(\S+) to (\S+)|no interval)\)$"
@@ -40,11 +40,13 @@ def _numbers_apart(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def export(folder: Path, tables: Mapping[str, pd.DataFrame], figures: Mapping[str, Figure]) -> None:
-    private_folder(folder)
+def export(
+    outputs: Outputs, tables: Mapping[str, pd.DataFrame], figures: Mapping[str, Figure], folder: str = ""
+) -> None:
+    """Write the tables and figures among the `outputs`, or into a `folder` there whose name ends with a slash."""
     for name, table in tables.items():
-        write_csv(folder / f"{name}.csv", _numbers_apart(table))
-        write(folder / f"{name}.tex", latex(table))
+        outputs.write(f"{folder}{name}.csv", as_csv(_numbers_apart(table)))
+        outputs.write(f"{folder}{name}.tex", latex(table))
     for name, figure in figures.items():
         for kind in ("svg", "pdf"):
-            write(folder / f"{name}.{kind}", saved(figure, kind))
+            outputs.write(f"{folder}{name}.{kind}", saved(figure, kind))

@@ -8,7 +8,6 @@ import torch
 from quanvex.data.dataset import Dataset
 from quanvex.data.decoding import pixels
 from quanvex.data.preprocessing import LEVELS
-from quanvex.data.survey import frames_of
 from quanvex.models.explain import heat_maps, quantum_maps
 from quanvex.models.saved import SavedModel
 from quanvex.report.html import render
@@ -37,8 +36,7 @@ def _section(outcome: Outcome, saved: SavedModel, results: Results, dataset: Dat
         sample = held_out.iloc[row]
         index, fold = held_out.index[row], list(results.folds).index(sample["fold"])
         views = [
-            pixels(frames_of(dataset.view(branch.modality).iloc[[index]]), dataset.window, branch.preprocessing)
-            / LEVELS
+            pixels(dataset.view(branch.modality).iloc[[index]], dataset.reading, branch.preprocessing) / LEVELS
             for branch in saved.plan.branches
         ]
         tensors = [torch.from_numpy(view).float() for view in views]

@@ -8,14 +8,12 @@ import pandas as pd
 from quanvex.data.audit import Audit
 from quanvex.data.decoding import pixels
 from quanvex.data.preprocessing import LEVELS, Preprocessing
-from quanvex.data.survey import frames_of
 from quanvex.report.html import render
 from quanvex.report.pictures import picture
 
 _SHEET = 96
 _SETS = 8
 _PER_SET = 6
-_VIEW = Preprocessing(size=128, channels=3)
 _COPIES = {
     "label": "Copies with different labels",
     "part": "Copies across splits or folds",
@@ -25,10 +23,11 @@ _COPIES = {
 
 
 def inspection_page(audit: Audit) -> str:
-    images = audit.images
+    images, reading = audit.images, audit.dataset.reading
+    preprocessing = Preprocessing(size=128, channels=3, stretch=not reading.keeps_scale(""))
 
     def cards(rows: pd.DataFrame) -> list[dict[str, Any]]:
-        views = pixels(frames_of(rows), audit.readable.window, _VIEW) / LEVELS if len(rows) else []
+        views = pixels(rows, reading, preprocessing) / LEVELS if len(rows) else []
         facts = rows[["image", "label", "patient", "part"]].to_dict("records")
         return [fact | {"picture": picture(view.transpose(1, 2, 0))} for fact, view in zip(facts, views, strict=True)]
 
@@ -47,6 +46,8 @@ def inspection_page(audit: Audit) -> str:
     return render(
         "inspect.html",
         audit=audit,
+        findings=audit.all_findings(),
+        stretched=preprocessing.stretch,
         counts=audit.counts(),
         formats=pd.DataFrame(
             {"Format": f, "Size": f"{w} x {h}", "Images": f"{n:,}"} for (f, w, h), n in formats.items()

@@ -1,5 +1,6 @@
 """A methods paragraph, from what the run really did."""
 
+from quanvex.data.reading import Reading, Window
 from quanvex.data.splits import PAPER_NOTE
 from quanvex.models.plan import Branch
 from quanvex.models.recipes import RECIPES
@@ -18,7 +19,7 @@ _OPTIMISERS = {
 _KEPT = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC", "loss": "loss"}
 
 
-def methods(experiment: Experiment, summary: Summary) -> str:
+def methods(experiment: Experiment, summary: Summary, reading: Reading) -> str:
     data, plan = summary["data"], experiment.plan
     circuit = plan.circuit
     classes = ", ".join(f"{name} {count:,}" for name, count in data["classes"].items())
@@ -42,7 +43,7 @@ def methods(experiment: Experiment, summary: Summary) -> str:
     sentences = [
         f"We used {data['samples']:,} samples{patients} ({classes}), with {summary['splits']['method']}. {apart}.",
         *(note for note in summary["notes"] if note.startswith(PAPER_NOTE)),
-        *map(_front, plan.branches),
+        *(_front(branch, reading.window_of(branch.modality)) for branch in plan.branches),
         RECIPES[experiment.model].methods,
         f"The {experiment.model} model's circuit had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, "
         f"{circuit.n_inputs} inputs and {circuit.n_weights} weights, and was simulated with {plan.noise}"
@@ -58,13 +59,18 @@ def methods(experiment: Experiment, summary: Summary) -> str:
     return " ".join(sentences)
 
 
-def _front(branch: Branch) -> str:
+def _front(branch: Branch, window: Window) -> str:
     shape = branch.preprocessing
     text = (
         f"{f'The {branch.modality} images' if branch.modality else 'Images'} were resized to {shape.size}x{shape.size}"
     )
-    text += f"{' in grey' * (shape.channels == 1)} and scaled to [0, 1]"
-    for layer in [*branch.frozen, *(branch.tuning.layers if branch.tuning else [])]:
+    if shape.channels == 1:
+        text += " in grey"
+    if shape.stretch or window is None:
+        text += " and scaled to [0, 1]"
+    else:
+        text += f", with one CT window (centre {window[0]:g} HU, width {window[1]:g} HU) mapped to [0, 1]"
+    for layer in branch.layers:
         if layer["layer"] == "Backbone":
             share = layer.get("trained_share")
             state = f"with the last {share:.0%} of its weight tensors fine-tuned" if share else "frozen"

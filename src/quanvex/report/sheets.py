@@ -54,4 +54,4 @@ def make_sheet(experiment: Experiment, results: Results, summary: Summary) -> Sh
         drawn["momentum"] = figures.learning_curves(outcomes, "momentum", "Momentum")
     if len(experiment.seeds) > 1:
         drawn["effect-sizes"] = diagnostics.effect_sizes(seed_tests)
-    return Sheet(experiment, made, drawn, methods(experiment, summary))
+    return Sheet(experiment, made, drawn, methods(experiment, summary, results.manifest.reading))

@@ -13,7 +13,6 @@ from torch import nn
 from quanvex.data.cache import shards
 from quanvex.data.decoding import pixels
 from quanvex.data.splits import Fold
-from quanvex.data.survey import frames_of
 from quanvex.errors import size_text
 from quanvex.files import digest
 from quanvex.models.layers import build, output_shape
@@ -96,8 +95,8 @@ class _Probes:
 
         def measure() -> tuple[float, np.ndarray, int]:
             space = self._space
-            frames = frames_of(space.dataset.view(branch.modality)[:_PROBE])
-            seconds, rows = _timed(lambda: pixels(frames, space.dataset.window, branch.preprocessing))
+            images = space.dataset.view(branch.modality)[:_PROBE]
+            seconds, rows = _timed(lambda: pixels(images, space.dataset.reading, branch.preprocessing))
             frozen = build(branch.frozen)
             size = _bytes(frozen)
             if branch.frozen:

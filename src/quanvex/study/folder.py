@@ -3,25 +3,34 @@
 import json
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import pandas as pd
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from quanvex.arrays import damaged, load_arrays, save_arrays
+from quanvex.data.cache import is_cached, store
 from quanvex.data.dataset import Dataset
+from quanvex.data.reading import Reading
+from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError
-from quanvex.files import PARTIAL, private_folder, require_only, write, write_json
+from quanvex.files import PARTIAL, as_json, private_folder, require_only, write
+from quanvex.models import migrate
 from quanvex.models.plan import Plan, control_of
-from quanvex.models.saved import FORMAT, read_versioned
+from quanvex.models.saved import FORMAT, read_versioned, save_signatures
+from quanvex.outputs import Outputs
 
 _LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 _LOCK = ".quanvex-lock"
+
+Folds = dict[str, dict[str, list[int]]]  # for each fold by its name, the rows of "train", "val" and "test"
 
 
 class Member(BaseModel):
@@ -63,31 +72,19 @@ class Manifest(BaseModel):
     protocol: str
     method: str
     classes: list[str]
-    window: tuple[float, float] | None
+    reading: Reading
     notes: list[str]
     audit: list[str]
     versions: dict[str, str]  # of the libraries that last trained here
     experiments: list[Experiment] = []
-
-    @staticmethod
-    def of(dataset: Dataset, splits: Splits, protocol: str, notes: list[str], audit: list[str]) -> "Manifest":
-        return Manifest(
-            data=dataset.fingerprint,
-            splits=splits.fingerprint,
-            protocol=protocol,
-            method=splits.method,
-            classes=dataset.classes,
-            window=dataset.window,
-            notes=notes,
-            audit=audit,
-            versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        )
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.tasks, self.models = path, path.absolute() / "tasks", path.absolute() / "model"
         self.samples, self._manifest = self.tasks / "samples.json", path / "run.json"
+        self._thumbnails = self.tasks / "thumbnails.npy"
+        self.outputs = Outputs(path)
 
     @property
     def is_run(self) -> bool:
@@ -97,17 +94,85 @@ class RunFolder:
         return self.tasks / f"{key}.safetensors"
 
     def save_result(self, key: str, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
-        write(self.result(key), safetensors.numpy.save(arrays, {"facts": json.dumps(facts)}))
+        save_arrays(self.result(key), arrays, facts)
 
     def load_result(self, key: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        path = self.result(key)
+        return load_arrays(self.result(key))
+
+    def save_samples(self, dataset: Dataset, splits: Splits) -> None:
+        """Keep the samples and their folds, and what `evaluate` needs to recognise those that were learned from."""
+        columns = {name: dataset.images[name].tolist() for name in ("image", "patient")}
+        numbers = {"label": dataset.labels, "group": dataset.groups, "family": dataset.families}
+        columns |= {name: values.tolist() for name, values in numbers.items()}
+        folds = {f.name: {part: getattr(f, part).tolist() for part in ("train", "val", "test")} for f in splits.folds}
+        write(self.samples, as_json({"samples": columns, "folds": folds}))
+        learned = dataset.thumbnails[_learned(folds)].ravel()
+        save_signatures(self.models, signatures(learned))
+        if not is_cached(self._thumbnails):
+            store(self._thumbnails, learned)
+
+    def load_samples(self) -> tuple[pd.DataFrame, Folds]:
         try:
-            with safetensors.safe_open(path, "numpy") as file:
-                return safetensors.numpy.load_file(path), json.loads(file.metadata()["facts"])
-        except (OSError, safetensors.SafetensorError) as error:
-            raise QuanvexError(
-                f"{path} is missing or damaged. Delete it and run the training command again."
-            ) from error
+            stored = json.loads(self.samples.read_bytes())
+            return pd.DataFrame(stored["samples"]), stored["folds"]
+        except (OSError, ValueError) as error:
+            raise damaged(self.samples) from error
+
+    def learned_rows(self) -> list[int]:
+        """Return the samples on which some fold trained or validated."""
+        return _learned(self.load_samples()[1])
+
+    def learned_patients(self) -> list[str]:
+        samples, folds = self.load_samples()
+        return sorted(set(samples["patient"].iloc[_learned(folds)]) - {""})
+
+    def learned_thumbnails(self) -> np.ndarray | None:
+        """Return the thumbnails of those samples, or None if the folder has none."""
+        if not self._thumbnails.exists():
+            return None
+        if not is_cached(self._thumbnails):
+            raise damaged(self._thumbnails)
+        return np.load(self._thumbnails)
+
+    def holds(self, dataset: Dataset) -> bool:
+        """Say whether this is a run on these very samples, wherever their files now lie."""
+        if not self.is_run:
+            return False
+        manifest = self.read()
+        if manifest.reading.format_1:
+            return manifest.data == migrate.fingerprint(dataset, self._stored_samples())
+        return manifest.data == dataset.fingerprint
+
+    def name_of(self, dataset: Dataset) -> str:
+        """Return the data's fingerprint, from which tasks get their names. A run keeps the one that it began with."""
+        return self.read().data if self.holds(dataset) else dataset.fingerprint
+
+    def with_stored_groups(self, dataset: Dataset) -> Dataset:
+        """Give the run's own samples the groups that it began with, so that it keeps its splits on any machine."""
+        if not self.holds(dataset) or (stored := self._stored_samples()) is None:
+            return dataset
+        images = dataset.images.assign(group=stored["group"], family=stored.get("family", stored["group"]))
+        return replace(dataset, images=images)
+
+    def _stored_samples(self) -> pd.DataFrame | None:
+        with suppress(QuanvexError):  # The training command writes the file again.
+            return self.load_samples()[0]
+        return None
+
+    def fresh_manifest(
+        self, dataset: Dataset, splits: Splits, protocol: str, notes: list[str], audit: list[str]
+    ) -> Manifest:
+        return Manifest(
+            data=self.name_of(dataset),
+            splits=splits.fingerprint,
+            protocol=protocol,
+            method=splits.method,
+            classes=dataset.classes,
+            reading=dataset.reading,
+            notes=notes,
+            audit=audit,
+            versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        )
 
     def read(self) -> Manifest:
         if not self.is_run:
@@ -118,12 +183,13 @@ class RunFolder:
             raise QuanvexError(f"{self._manifest} is damaged, or was not written by Quanvex.") from error
 
     def write(self, manifest: Manifest) -> None:
-        write_json(self._manifest, manifest.model_dump(mode="json"))
+        write(self._manifest, as_json(manifest.model_dump(mode="json")))
 
     def require_usable(self) -> None:
-        """Refuse a path that holds anything but a run."""
+        """Refuse a path that holds anything but a run, and a run whose outputs were edited."""
         if self.is_run:
             self.read()
+            self.outputs.require_unedited()
         elif self.path.is_dir():
             require_only(self.path, lambda name: name == _LOCK)
         elif self.path.exists():
@@ -137,8 +203,13 @@ class RunFolder:
         old = self.read()
         if old.protocol != new.protocol and "search" in old.protocol + new.protocol:
             raise QuanvexError(f"{self.path} holds another kind of run ({old.protocol}). Choose a new folder.")
+        if old.reading != new.reading:
+            raise QuanvexError(f"{self.path} holds a run with another CT window. Leave it out, or choose a new folder.")
         if old.data != new.data:
-            raise QuanvexError(f"{self.path} holds a run on other images, labels or patients. Choose a new folder.")
+            how = ", or on these as an earlier release read them" if old.reading.format_1 else ""
+            raise QuanvexError(
+                f"{self.path} holds a run on other images, labels or patients{how}. Choose a new folder."
+            )
         if (old.splits, old.protocol) != (new.splits, new.protocol):
             raise QuanvexError(f"{self.path} holds a run with other splits ({old.method}). Choose a new folder.")
         return old
@@ -169,3 +240,7 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+
+def _learned(folds: Folds) -> list[int]:
+    return sorted({row for fold in folds.values() for row in fold["train"] + fold["val"]})

@@ -1,7 +1,6 @@
 """A run's stored results, read back. Nothing here needs the images."""
 
 import functools
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quanvex.data.dataset import Dataset
-from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError
-from quanvex.files import write_json
 from quanvex.models.plan import control_of
 from quanvex.stats.resampling import Predictions
 from quanvex.study.folder import Experiment, Member, RunFolder
@@ -51,27 +47,13 @@ class Outcome:
         return control_of(self.model)
 
 
-def save_samples(folder: RunFolder, dataset: Dataset, splits: Splits) -> None:
-    columns = {name: dataset.images[name].tolist() for name in ("image", "patient")}
-    columns |= {"label": dataset.labels.tolist(), "group": dataset.groups.tolist()}
-    folds = {f.name: {part: getattr(f, part).tolist() for part in ("train", "val", "test")} for f in splits.folds}
-    write_json(folder.samples, {"samples": columns, "folds": folds})
-
-
 class Results:
     def __init__(self, path: Path) -> None:
         self.folder = RunFolder(path)
         self.manifest = self.folder.read()
         if not self.manifest.experiments:
             raise QuanvexError(f"No model has finished in {path}. Run its training command again.")
-        try:
-            stored = json.loads(self.folder.samples.read_bytes())
-        except (OSError, ValueError) as error:
-            raise QuanvexError(
-                f"{self.folder.samples} is missing or damaged. Run the training command again."
-            ) from error
-        self.samples = pd.DataFrame(stored["samples"])
-        self.folds: dict[str, dict[str, list[int]]] = stored["folds"]
+        self.samples, self.folds = self.folder.load_samples()
         # The test samples, fold after fold, with their place in the data set as the index.
         self.held_out = pd.concat(
             self.samples.iloc[rows["test"]].assign(fold=name) for name, rows in self.folds.items()

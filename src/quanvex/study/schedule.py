@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import torch
 
+from quanvex.arrays import is_intact
 from quanvex.files import digest
 from quanvex.models.layers import pretrained
+from quanvex.models.migrate import as_format_1
 from quanvex.models.plan import Branch
 from quanvex.models.saved import save_weights, weights_path
 from quanvex.progress import Reporter
@@ -48,10 +50,15 @@ class Pending:
 def joining(manifest: Manifest, new: Experiment) -> Experiment:
     """The run's own record of this experiment if it has one, else `new` under a name that is free."""
     plans = {name: member.plan.model_dump(mode="json") for name, member in new.members.items()}
+    accepted = [plans]
+    if manifest.reading.format_1:
+        accepted.append(
+            {name: as_format_1(member.plan).model_dump(mode="json") for name, member in new.members.items()}
+        )
     same_model = [old for old in manifest.experiments if old.model == new.model]
     for old in same_model:
-        own = {name: member.plan.model_dump(mode="json") for name, member in old.members.items()}
-        if old.shown.items() <= new.shown.items() and own == plans:  # a recipe may have gained settings since
+        stored = {name: member.plan.model_dump(mode="json") for name, member in old.members.items()}
+        if old.shown.items() <= new.shown.items() and stored in accepted:  # a recipe may have gained settings since
             return old
     if any(old.variant == new.variant for old in same_model):  # the recipe, or a file that it reads, has changed
         return new.model_copy(update={"variant": f"{new.variant}~{digest(plans)[:4]}"})
@@ -108,6 +115,6 @@ def _head_tasks(
 
 def _save_frozen(space: Workspace, branch: Branch) -> str:
     path = weights_path(space.folder.models, digest(branch.frozen))
-    if not path.exists():
+    if not is_intact(path):
         save_weights(pretrained(branch.frozen), path)
     return path.stem

@@ -36,7 +36,7 @@ def summarise(results: Results) -> dict[str, Any]:
             "patients": samples["patient"][samples["patient"] != ""].nunique(),
             "groups": samples["group"].nunique(),
             "classes": dict(zip(manifest.classes, np.bincount(samples["label"]).tolist(), strict=True)),
-            "window": manifest.window,
+            "window": manifest.reading.window,
             "audit": manifest.audit,
         },
         "splits": {

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from quanvex.arrays import is_intact
 from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
-from quanvex.data.survey import frames_of
+from quanvex.data.survey import unchanged
 from quanvex.files import digest, file_digest
 from quanvex.models.bayesian import BayesianLinear
 from quanvex.models.fitted import fit_in_turn
@@ -45,8 +46,12 @@ class FeatureTask:
     def run(self, space: Workspace) -> None:
         branch, dataset = self.branch, space.dataset
         cached = space.pixel_paths(branch)[self.shard]
-        frames = frames_of(dataset.view(branch.modality)[shards(len(dataset))[self.shard]])
-        rows = np.load(cached) if is_cached(cached) else pixels(frames, dataset.window, branch.preprocessing)
+        images = dataset.view(branch.modality)[shards(len(dataset))[self.shard]]
+        if is_cached(cached):
+            rows = np.load(cached)
+        else:
+            with unchanged(images):
+                rows = pixels(images, dataset.reading, branch.preprocessing)
         if branch.frozen:
             frozen = space.hold("frozen", branch.frozen, lambda: runnable(pretrained(branch.frozen), branch, space))
             size = 4 if space.device.type == "cpu" else 64  # small batches stay in a processor's cache
@@ -97,7 +102,7 @@ class TuningTask:
         return self.trained(space) and is_cached(self.features(space))
 
     def trained(self, space: Workspace) -> bool:
-        return self.weights(space).exists() and space.folder.result(self.key).exists()
+        return is_intact(self.weights(space)) and is_intact(space.folder.result(self.key))
 
     def run(self, space: Workspace) -> None:
         tuning, fold, start = self.tuning, space.splits.folds[self.fold], time.perf_counter()
@@ -139,7 +144,7 @@ class HeadTask:
 
     def done(self, space: Workspace) -> bool:
         files = [space.folder.result(self.key), *[weights_path(space.folder.models, self.key)] * self.saved]
-        return all(file.exists() for file in files) and all(task.trained(space) for task in self.tunings.values())
+        return all(map(is_intact, files)) and all(task.trained(space) for task in self.tunings.values())
 
     def run(self, space: Workspace) -> None:
         plan, fold, start = self.plan, space.splits.folds[self.fold], time.perf_counter()

@@ -31,7 +31,8 @@ def as_tensor(rows: np.ndarray) -> Tensor:
 class Workspace:
     def __init__(self, dataset: Dataset, splits: Splits, folder: RunFolder, device: torch.device) -> None:
         self.dataset, self.splits, self.folder, self.device = dataset, splits, folder, device
-        self.fold_keys = [digest(dataset.fingerprint, fold.fingerprint) for fold in splits.folds]
+        data = folder.name_of(dataset)
+        self.fold_keys = [digest(data, fold.fingerprint) for fold in splits.folds]
         self.caches = {part: cache_folder(part).absolute() for part in ("pixels", "features")}
         self._contents: dict[str, list[str]] = {}
         self._held: dict[str, tuple[Hashable, Any]] = {}
@@ -67,6 +68,6 @@ class Workspace:
     def _paths(self, part: str, modality: str, made_by: Any) -> list[Path]:
         if modality not in self._contents:
             images = self.dataset.view(modality)
-            self._contents[modality] = [content_key(images[rows], self.dataset.window) for rows in shards(len(images))]
+            self._contents[modality] = [content_key(images[rows], self.dataset.reading) for rows in shards(len(images))]
         folder, name = self.caches[part], digest(made_by)
         return [folder / f"{digest(content, name)}.npy" for content in self._contents[modality]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 
 from quanvex.data.audit import Audit
@@ -10,17 +9,14 @@ from quanvex.data.cache import cache_root
 from quanvex.data.cases import as_cases, pair_by_label, unpaired
 from quanvex.data.dataset import Dataset
 from quanvex.data.seen import Seen
-from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
 from quanvex.errors import listing
 from quanvex.files import require_space
 from quanvex.models.recipe import Problem, Recipe
-from quanvex.models.saved import save_signatures
 from quanvex.progress import Reporter
 from quanvex.study.estimate import Estimate, estimate
 from quanvex.study.executors import Execute
 from quanvex.study.folder import Experiment, Manifest, RunFolder
-from quanvex.study.results import save_samples
 from quanvex.study.schedule import Pending, joining, pending, record
 from quanvex.study.workspace import Workspace
 from quanvex.workflows.outputs import Study, write_outputs
@@ -43,13 +39,17 @@ class Addition:
         seen: Seen | None = None,
         notes: Iterable[str] = (),
     ) -> None:
+        dataset = dataset if folds is None else dataset.by_family()
         findings = Audit(dataset).findings()
-        dataset, splits = _split(dataset, recipe, protocol, folds, skip)
-        splits = never_testing(splits, seen.among(dataset)) if seen else splits
-        self.problem = Problem(dataset.classes, len(dataset), list(dataset.modalities), protocol == "paper")
+        dataset, splits = _split(dataset, recipe, folder, protocol, folds, skip)
+        notes = [*notes, *dataset.reading.describe(), *dataset.notes]
+        if seen:
+            searched, remarks = seen.among(dataset)
+            splits, notes = never_testing(splits, searched), notes + remarks
+        self.problem = Problem.of(dataset, paper=protocol == "paper")
         self.space, self.seeds = Workspace(dataset, splits, folder, device), seeds
         self.wanted: list[Experiment] = []
-        self._fresh = Manifest.of(dataset, splits, protocol, [*notes, *dataset.notes, *splits.notes], findings)
+        self._fresh = folder.fresh_manifest(dataset, splits, protocol, [*notes, *splits.notes], findings)
 
     def description(self) -> list[str]:
         dataset, fresh = self.space.dataset, self._fresh
@@ -64,9 +64,7 @@ class Addition:
         space, folder = self.space, self.space.folder
         with folder.locked():
             manifest = folder.start(self._fresh)
-            save_samples(folder, space.dataset, space.splits)
-            learned = np.unique(np.concatenate([rows for f in space.splits.folds for rows in (f.train, f.val)]))
-            save_signatures(folder.models, signatures(space.dataset.thumbnails[learned]))
+            folder.save_samples(space.dataset, space.splits)
             experiments = self._joined(manifest)
             tasks = pending(space, experiments, self.seeds)  # until the lock was taken, another command could write
             tasks.run(space, execute, reporter)
@@ -99,10 +97,12 @@ class Work:
             tasks.require_weights()
 
 
-def _split(dataset: Dataset, recipe: Recipe, protocol: str, folds: int | None, skip: bool) -> tuple[Dataset, Splits]:
+def _split(
+    dataset: Dataset, recipe: Recipe, folder: RunFolder, protocol: str, folds: int | None, skip: bool
+) -> tuple[Dataset, Splits]:
     """The samples, which are cases if the recipe fuses modalities, and their folds."""
     paper = recipe.paper if protocol == "paper" else None
     if recipe.fuses and paper and unpaired(dataset):
         return pair_by_label(dataset, paper)
-    samples = as_cases(dataset, skip=skip) if recipe.fuses else dataset
+    samples = folder.with_stored_groups(as_cases(dataset, skip=skip) if recipe.fuses else dataset)
     return samples, paper_splits(samples, paper) if paper else honest_splits(samples, folds)

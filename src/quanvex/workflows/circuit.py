@@ -6,11 +6,11 @@ from pathlib import Path
 from quanvex.circuits import READY, BaseCircuit, load_circuit
 from quanvex.circuits.qasm import OPENING, to_qasm
 from quanvex.errors import QuanvexError
-from quanvex.files import private_folder, require_replaceable, write
 from quanvex.models.network import circuit_layers
 from quanvex.models.recipe import Problem
 from quanvex.models.recipes import RECIPES
 from quanvex.models.saved import choose_model, open_models
+from quanvex.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,8 @@ class Found:
 
     def write_qasm(self, path: Path) -> None:
         text = to_qasm(self.circuit, self.weights)
-        require_replaceable(path, OPENING)
-        private_folder(path.parent)
-        write(path, text)
+        Outputs(path.parent).require_replaceable(path.name, OPENING)
+        Outputs(path.parent).write(path.name, text)
 
 
 def find_circuit(source: str, *, model: str | None = None, variant: str | None = None, number: int = 1) -> Found:

@@ -11,8 +11,9 @@ import torch
 
 from quanvex.data.dataset import load_dataset
 from quanvex.errors import QuanvexError
-from quanvex.files import private_folder, require_replaceable, write, write_csv, write_json
+from quanvex.files import as_csv, as_json, private_folder
 from quanvex.models.saved import FORMAT
+from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
 from quanvex.report import tables
 from quanvex.report.evaluation import backend_table, evaluation_page, sweep_table
@@ -69,15 +70,17 @@ def evaluate(  # type: ignore[misc]
     backend: Any = None,
     shots: int | None = None,
     patient_pattern: str | None = None,
+    unrelated_ids: bool = False,
     skip_unreadable: bool = False,
     device: str = "cpu",
     dry_run: bool = False,
     quiet: bool = False,
 ) -> Evaluation | str:
-    """Score a run's model on all of DATA, except copies of its training images and whatever is grouped with those.
+    """Score a run's model on DATA, less its training patients, copies of its training images, and their groups.
 
-    If that leaves nothing and DATA is the run's own, each image is scored by the fold that held it out. `sweep` is True
-    for every kind of noise that suits the circuit, or gives each kind's values. `backend` is a name such as
+    `unrelated_ids` says that a patient ID here and the same one in training are different people. If nothing is
+    left and DATA is the run's own, each image is scored by the fold that held it out. `sweep` is True for every kind of
+    noise that suits the circuit, or gives each kind's values. `backend` is a name such as
     "qiskit:fake_manila", a PennyLane device or a Qiskit Estimator, and takes `shots` for each circuit. Writes
     `evaluation.html`, `.json` and `.csv` into the folder `out`. A dry run only returns what would be done.
     """
@@ -86,13 +89,18 @@ def evaluate(  # type: ignore[misc]
         raise QuanvexError("--shots is for a --backend. To simulate shots, use --sweep shots=100,1000.")
     if (folder / _MEASUREMENTS).exists():
         raise QuanvexError(f"{folder} holds a backend's measurements, which are never replaced. Choose a new folder.")
+    outputs = Outputs(folder)
     for name, opening in _OPENINGS.items():
-        require_replaceable(folder / name, opening)
+        outputs.require_replaceable(name, opening)
     trained = load(run, model=model, variant=variant, device=device)
     noisy = swept(trained, sweep)
     ledger = None if backend is None else open_ledger(trained, backend, shots, folder)
-    dataset = load_dataset(data, patient_pattern=patient_pattern, window=trained.saved.window, reporter=reporter)
-    scoring = Scoring(trained, dataset.readable(skip=skip_unreadable), skip_unreadable)
+    dataset = load_dataset(
+        data, patient_pattern=patient_pattern, reading=trained.saved.reading, classes=trained.classes, reporter=reporter
+    )
+    scoring = Scoring(
+        trained, dataset.readable(skip=skip_unreadable), skip=skip_unreadable, unrelated_ids=unrelated_ids
+    )
     for hint in scoring.dataset.hints:
         reporter.say(f"Note: {hint}")
     measuring = ledger and Measuring(scoring, ledger)
@@ -126,9 +134,9 @@ def evaluate(  # type: ignore[misc]
         "backend": measuring.summary(measured) if measuring else None,
     }
     table = _table(scoring, {"": plain} | ({"backend_": measured[1]} if measured else {}))
-    write_csv(folder / "evaluation.csv", table)
-    write_json(folder / "evaluation.json", results)
-    write(folder / "evaluation.html", evaluation_page(results))
+    outputs.write("evaluation.csv", as_csv(table))
+    outputs.write("evaluation.json", as_json(results))
+    outputs.write("evaluation.html", evaluation_page(results))
     if measuring:
         measuring.keep(folder / _MEASUREMENTS)
     return Evaluation(folder / "evaluation.html", results, table)

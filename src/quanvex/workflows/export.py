@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from quanvex.files import private_folder, require_replaceable, write
 from quanvex.models.export import PRODUCER, to_onnx
+from quanvex.outputs import Outputs
 from quanvex.workflows.predict import load
 
 
@@ -21,9 +21,8 @@ def export(
 ) -> Export:
     """One graph from resized images to the calibrated probabilities of `predict`. It is written only if it agrees."""
     path = Path(onnx).expanduser()
-    require_replaceable(path, PRODUCER, offset=4)  # the second field, after ONNX's version
+    Outputs(path.parent).require_replaceable(path.name, PRODUCER, offset=4)  # the second field, after ONNX's version
     trained = load(run, model=model, variant=variant)
     content, difference = to_onnx(trained.saved, trained.network)
-    private_folder(path.parent)
-    write(path, content)
+    Outputs(path.parent).write(path.name, content)
     return Export(path, len(content), difference)

@@ -7,9 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from quanvex.data.audit import Audit
-from quanvex.data.dataset import load_dataset
-from quanvex.data.decoding import Window
-from quanvex.files import private_folder, require_replaceable, require_unedited, seal, write, write_csv
+from quanvex.data.dataset import load_dataset, require_ct
+from quanvex.data.reading import Window
+from quanvex.files import as_csv
+from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
 from quanvex.report.html import OPENING
 from quanvex.report.inspection import inspection_page
@@ -34,17 +35,13 @@ def inspect(
     quiet: bool = False,
 ) -> Inspection:
     """Audit DATA as `train` would, and write `inspect.html` and `images.csv` into the folder `out`."""
-    folder = Path(out).expanduser()
-    page, table = folder / "inspect.html", folder / "images.csv"
-    require_replaceable(page, OPENING)
-    require_unedited(table)
+    outputs = Outputs(Path(out).expanduser())
+    outputs.require_replaceable("inspect.html", OPENING)
+    outputs.require_replaceable("images.csv", ",".join(_COLUMNS) + "\n")
     reporter = Reporter(quiet=quiet)
     dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, labelled=False, reporter=reporter)
+    require_ct(dataset, window)
     audit = Audit(dataset)
-    private_folder(folder)
-    write_csv(table, dataset.images[_COLUMNS])
-    seal(table)
-    write(page, inspection_page(audit))
-    return Inspection(
-        page, dataset.images[_COLUMNS], audit.counts(), [*audit.findings(), *dataset.notes, *dataset.hints]
-    )
+    outputs.write("images.csv", as_csv(dataset.images[_COLUMNS]))
+    page = outputs.write("inspect.html", inspection_page(audit))
+    return Inspection(page, dataset.images[_COLUMNS], audit.counts(), audit.all_findings())

@@ -1,5 +1,7 @@
 """Write `predict`'s heat maps and feature maps as PNG files."""
 
+import glob
+import os
 import re
 from pathlib import Path
 
@@ -7,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quanvex.files import private_folder, require_only, write
+from quanvex.files import private_folder, require_only
 from quanvex.models.explain import backbone_layers, feature_maps, heat_maps
 from quanvex.models.network import Network
+from quanvex.outputs import EARLIER, Outputs
 from quanvex.report.pictures import encoded, mosaic, overlay
 
-_OURS = re.compile(r"\d{5,}-.*\.(heat|features)\.png")
+_OURS = re.compile(rf"\d{{5,}}-.*\.(heat|features)\.png|{EARLIER}")
 
 
 class MapWriter:
@@ -22,7 +25,12 @@ class MapWriter:
         if layer is not None:
             backbone_layers(network, layer)
         require_only(private_folder(folder), lambda name: name.startswith(".") or _OURS.fullmatch(name))
-        self._folder, self._network, self._layer = folder, network, layer
+        # The record lies beside the folder if it can, so that programs find nothing but pictures in it.
+        folder = folder.resolve()
+        beside = os.access(folder.parent, os.W_OK)
+        self._outputs, self._prefix = (Outputs(folder.parent), f"{folder.name}/") if beside else (Outputs(folder), "")
+        self._outputs.require_unedited(f"{glob.escape(self._prefix)}*")
+        self._network, self._layer = network, layer
 
     def __call__(self, rows: list[int], names: list[str], images: list[Tensor], predicted: np.ndarray) -> None:
         heats = heat_maps(self._network, images, torch.as_tensor(predicted, device=images[0].device))
@@ -32,6 +40,6 @@ class MapWriter:
             views = [
                 overlay(own[at].cpu().numpy(), heat[at].cpu().numpy()) for own, heat in zip(images, heats, strict=True)
             ]
-            write(self._folder / f"{stem}.heat.png", encoded(np.hstack(views), "PNG"))
+            self._outputs.write(f"{self._prefix}{stem}.heat.png", encoded(np.hstack(views), "PNG"))
             if features is not None:
-                write(self._folder / f"{stem}.features.png", encoded(mosaic(features[at]), "PNG"))
+                self._outputs.write(f"{self._prefix}{stem}.features.png", encoded(mosaic(features[at]), "PNG"))

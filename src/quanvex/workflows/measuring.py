@@ -8,7 +8,7 @@ import numpy as np
 from quanvex.circuits import Noise
 from quanvex.engines.backends import as_backend
 from quanvex.engines.backends.ledger import Ledger
-from quanvex.files import digest, write_json
+from quanvex.files import as_json, digest, write
 from quanvex.models.on_backend import OnBackend
 from quanvex.stats.resampling import Predictions, estimates
 from quanvex.workflows.predict import Model
@@ -64,5 +64,6 @@ class Measuring:
 
     def keep(self, path: Path) -> None:
         ledger = self._ledger
-        write_json(path, {"backend": ledger.backend.name, "shots": ledger.shots, "jobs": list(ledger.jobs.values())})
+        measured = {"backend": ledger.backend.name, "shots": ledger.shots, "jobs": list(ledger.jobs.values())}
+        write(path, as_json(measured))
         ledger.close()

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
-from quanvex.files import write, write_csv, write_json
+from quanvex.files import as_csv, as_json, write
 from quanvex.models.saved import FORMAT, INDEX, SavedModel
 from quanvex.report import tables
 from quanvex.report.gallery import cases_page
@@ -43,7 +43,7 @@ class Study:
 def write_outputs(folder: RunFolder, dataset: Dataset, started: float) -> Study:
     results = Results(folder.path)
     manifest = results.manifest
-    shared: dict[str, Any] = {"classes": manifest.classes, "window": manifest.window, "folds": len(results.folds)}
+    shared: dict[str, Any] = {"classes": manifest.classes, "reading": manifest.reading, "folds": len(results.folds)}
     models = [
         SavedModel(
             model=o.model,
@@ -55,13 +55,14 @@ def write_outputs(folder: RunFolder, dataset: Dataset, started: float) -> Study:
         )
         for o in results.outcomes
     ]
-    write_json(folder.models / INDEX, {"format": FORMAT, "models": [model.model_dump(mode="json") for model in models]})
+    index = {"format": FORMAT, "models": [model.model_dump(mode="json") for model in models]}
+    write(folder.models / INDEX, as_json(index))
     predictions = results.table()
-    write_csv(folder.path / "predictions.csv", predictions)
+    folder.outputs.write("predictions.csv", as_csv(predictions))
     summary = summarise(results)
-    write(folder.path / "report.html", report_page(results, summary))
-    write(folder.path / "cases.html", cases_page(results, dataset, models))
+    folder.outputs.write("report.html", report_page(results, summary))
+    folder.outputs.write("cases.html", cases_page(results, dataset, models))
     summary["last_command_seconds"] = time.perf_counter() - started
-    write_json(folder.path / "results.json", summary)
+    folder.outputs.write("results.json", as_json(summary))
     verdicts = {tables.titled(e.model, e.variant): " ".join(verdict(e, summary)) for e in manifest.experiments}
     return Study(folder.path, summary, predictions, verdicts)

@@ -9,19 +9,22 @@ import numpy as np
 import pandas as pd
 import torch
 
+from quanvex.data.by_products import by_products
 from quanvex.data.cache import shards
 from quanvex.data.cases import lacking, pair
-from quanvex.data.decoding import decode_in_parallel
-from quanvex.data.entries import Entry, natural_order
+from quanvex.data.decoding import decode_in_parallel, frames_of
+from quanvex.data.entries import Entry, Listing, natural_order
 from quanvex.data.folders import image_files
+from quanvex.data.masks import find_masks
 from quanvex.data.patients import assign_patients
 from quanvex.data.sources import read_source
-from quanvex.data.survey import OK, frames_of, list_images
-from quanvex.data.tables import read_table
+from quanvex.data.survey import OK, list_images
+from quanvex.data.tables import read_table, without_masks
 from quanvex.errors import QuanvexError, listing
-from quanvex.files import private_folder, require_replaceable, write_csv
-from quanvex.images import ImageError, is_image, split_frame
+from quanvex.files import as_csv
+from quanvex.images import is_image, split_frame
 from quanvex.models.saved import SavedModel, choose_model, open_models
+from quanvex.outputs import Outputs
 from quanvex.progress import QUIET, Reporter
 from quanvex.study.workspace import as_tensor
 from quanvex.training.devices import check_device
@@ -43,11 +46,11 @@ def load(run: Source, *, model: str | None = None, variant: str | None = None, d
 def write_predictions(
     run: Source, sources: Iterable[Source], out: Path, heatmaps: Source | None, layer: str | None, **choice: Any
 ) -> pd.DataFrame:
-    """`load` and `predict`, into a CSV file. Only an earlier such file is replaced."""
-    require_replaceable(out, "image,status,predicted,")
+    """`load` and `predict`, into a CSV file. Only an earlier such file is replaced, and not if it was edited."""
+    outputs = Outputs(out.parent)
+    outputs.require_replaceable(out.name, "image,status,predicted,")
     table = load(run, **choice).predict(sources, heatmaps=heatmaps, layer=layer, reporter=Reporter())
-    private_folder(out.parent)
-    write_csv(out, table)
+    outputs.write(out.name, as_csv(table))
     return table
 
 
@@ -73,16 +76,14 @@ class Model:
         """One row per image, or per case for a fused model: `image, status, predicted, p_<class>...`.
 
         Sources are files, slices (`file#index`), folders and tables. `status` is "ok", or says why there is no answer.
+        Masks and DICOM images that are no scans are left out of a folder or a table, and get no answer if named.
         `heatmaps` is a folder for a heat map of each answer, and for the feature maps of the backbone's `layer`.
         """
         if layer is not None and heatmaps is None:
             raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
         maps = None if heatmaps is None else MapWriter(Path(heatmaps).expanduser(), self.network, layer)
         given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-        entries = [entry for source in given for entry in self._entries(source)]
-        if not entries:
-            raise QuanvexError("There is no image to predict on.")
-        images = list_images(entries, reporter)
+        images = self._scans(given, reporter)
         if len(self.modalities) == 1:
             return self._answer([images], images["image"].tolist(), images["status"].tolist(), reporter, maps)
 
@@ -99,6 +100,31 @@ class Model:
             for name, case in cases.items()
         ]
         return self._answer([images.iloc[own] for own in rows], names, statuses, reporter, maps)
+
+    def _scans(self, sources: list[Source], reporter: Reporter) -> pd.DataFrame:
+        """List the sources' images in the order given. A file that is named and is no scan keeps its row."""
+        found, named = Listing([]), {}
+        for source in sources:
+            if (listed := self._listed(source)) is None:
+                file, frame = (
+                    (os.fspath(source), None) if Path(source).expanduser().exists() else split_frame(os.fspath(source))
+                )
+                found.entries.append(Entry(file, Path(file).expanduser(), frame))
+                named[found.entries[-1].path] = Path(file).as_posix()
+            else:
+                found.entries += listed.entries
+                found.omissions += listed.omissions
+        if not found.entries:
+            raise QuanvexError("There is no image to predict on.")
+        images = list_images(found.entries, reporter, axial=self.saved.reading.format_1)
+        masks = images["path"].isin({path.absolute() for path in find_masks(named)})
+        kinds = by_products(images).where(~masks, "mask")
+        asked_for = images["path"].isin({path.absolute() for path in named})
+        images["status"] = images["status"].where(kinds == "", "it is no scan but a " + kinds)
+        found.left_out("are no scans", set(images["file"][(kinds != "") & ~asked_for]))
+        for line in found.omissions:
+            reporter.say(f"Note: {line}")
+        return images[(kinds == "") | asked_for].reset_index(drop=True)
 
     @torch.no_grad()
     def _answer(
@@ -127,13 +153,13 @@ class Model:
         self, views: list[pd.DataFrame], rows: np.ndarray, statuses: list[str]
     ) -> Iterator[tuple[list[int], list[torch.Tensor]]]:
         """A few rows at a time, with a batch for each branch. A row that fails gets the reason as its status."""
-        decoded = [
-            decode_in_parallel(frames_of(view.iloc[rows]), self.saved.window, branch.preprocessing)
-            for view, branch in zip(views, self.saved.plan.branches, strict=True)
-        ]
+        decoded = []
+        for view, branch in zip(views, self.saved.plan.branches, strict=True):
+            images = view.iloc[rows].assign(modality=branch.modality) if branch.modality else view.iloc[rows]
+            decoded.append(decode_in_parallel(frames_of(images, self.saved.reading), branch.preprocessing))
         ready = []
         for row, *arrays in zip(rows, *decoded, strict=True):
-            if errors := [str(array) for array in arrays if isinstance(array, ImageError)]:
+            if errors := [array for array in arrays if isinstance(array, str)]:
                 statuses[row] = errors[0]
             else:
                 ready.append((row, *arrays))
@@ -141,22 +167,23 @@ class Model:
             own, *batches = zip(*ready[start : start + _BATCH], strict=True)
             yield list(own), [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
 
-    def _entries(self, source: Source) -> list[Entry]:
+    def _listed(self, source: Source) -> Listing | None:
+        """Return the images of a folder or a table, or None for the name of an image."""
         if not isinstance(source, str | os.PathLike):
             raise QuanvexError(f"predict takes paths, but got a {type(source).__name__}. For tensors, use .network.")
         name, path = os.fspath(source), Path(source).expanduser()
         if path.is_dir() and len(self.modalities) > 1:
-            return read_source(path, QUIET, labelled=False).entries
+            return read_source(path, QUIET, labelled=False)
         if path.is_dir():
             files = sorted(image_files(path), key=lambda file: natural_order(str(file)))
             if not files:
                 raise QuanvexError(f"{name} holds no image.")
-            return [Entry(file.as_posix(), file) for file in files]
+            return without_masks(Listing([Entry(file.as_posix(), file) for file in files]))
         if path.suffix.lower() in _TABLE_SUFFIXES and not is_image(path):
             if not path.exists():
                 raise QuanvexError(f"{name} does not exist.")
-            own = self.modalities[0].casefold() if len(self.modalities) == 1 else ""
-            entries = read_table(path, labelled=False).entries
-            return [entry for entry in entries if not own or entry.modality.casefold() in ("", own)]
-        file, frame = (name, None) if path.exists() else split_frame(name)
-        return [Entry(file, Path(file).expanduser(), frame)]
+            table = read_table(path, labelled=False)
+            if len(self.modalities) == 1 and (wanted := self.modalities[0].casefold()):
+                table.entries = [entry for entry in table.entries if entry.modality.casefold() in ("", wanted)]
+            return table
+        return None

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from quanvex.errors import QuanvexError
-from quanvex.files import claim_folder, write
+from quanvex.files import claim_folder
+from quanvex.outputs import Outputs
 from quanvex.report import figures, tables
 from quanvex.report.exports import export
 from quanvex.report.page import report_page
@@ -25,27 +26,28 @@ def report(*runs: str | os.PathLike[str], out: str | os.PathLike[str] | None = N
         raise QuanvexError("Give at least one run.")
     results = [Results(path) for path in paths]
     default = paths[0] / "report" if len(paths) == 1 else paths[0].with_name("comparison")
-    folder = claim_folder(default if out is None else Path(out).expanduser(), ".quanvex-report")
+    outputs = Outputs(claim_folder(default if out is None else Path(out).expanduser(), ".quanvex-report"))
+    outputs.require_unedited("**/*")
     with figures.style():
         if len(paths) == 1:
-            return _one(results[0], folder)
+            return _one(results[0], outputs)
         names = [path.name for path in paths]
         names = names if len(set(names)) == len(names) else [f"{name} #{at}" for at, name in enumerate(names, start=1)]
         page, made, drawn = side_by_side({n: (own, summarise(own)) for n, own in zip(names, results, strict=True)})
-        export(folder, made, drawn)
-    write(folder / "comparison.html", page)
-    return folder / "comparison.html"
+        export(outputs, made, drawn)
+    return outputs.write("comparison.html", page)
 
 
-def _one(results: Results, folder: Path) -> Path:
-    summary, page = summarise(results), results.folder.path / "report.html"
+def _one(results: Results, outputs: Outputs) -> Path:
+    results.folder.outputs.require_replaceable("report.html")
+    summary = summarise(results)
     sheets = [make_sheet(experiment, results, summary) for experiment in results.manifest.experiments]
-    write(page, report_page(results, summary, sheets))
+    page = results.folder.outputs.write("report.html", report_page(results, summary, sheets))
     for number, sheet in enumerate(sheets, start=1):
-        own = folder / f"{number}-{sheet.experiment.model}"
-        export(own, sheet.tables, sheet.figures)
-        write(
-            own / "methods.txt",
-            f"{tables.titled(sheet.experiment.model, sheet.experiment.variant)}\n\n{sheet.methods}\n",
+        folder, title = (
+            f"{number}-{sheet.experiment.model}/",
+            tables.titled(sheet.experiment.model, sheet.experiment.variant),
         )
+        export(outputs, sheet.tables, sheet.figures, folder)
+        outputs.write(f"{folder}methods.txt", f"{title}\n\n{sheet.methods}\n")
     return page

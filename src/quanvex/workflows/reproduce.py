@@ -10,12 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from quanvex.data.cases import as_modalities
 from quanvex.data.dataset import Dataset
-from quanvex.data.decoding import Window
+from quanvex.data.reading import Reading, Window
 from quanvex.errors import QuanvexError
-from quanvex.files import claim_folder, require_claimable, write
+from quanvex.files import claim_folder, require_claimable
 from quanvex.models.recipes import RECIPES
+from quanvex.outputs import Outputs
 from quanvex.papers import paper_named
 from quanvex.papers.findings import Findings
 from quanvex.papers.measured import Measured
@@ -75,9 +75,9 @@ def reproduce(
         raise QuanvexError(f"{paper} takes one DATA{' per modality' * RECIPES[paper].fuses}, but got {len(data)}.")
     mark = f".quanvex-reproduction-{paper}"
     require_claimable(folder, mark)
+    Outputs(folder).require_unedited("**/*")
     reading = read_request(paper, None, None, None, patient_pattern, window)
-    sets = [reading.load(own, skip_unreadable, reporter) for own in data]
-    dataset = sets[0] if len(sets) == 1 else as_modalities(sets, list(map(_name_of, data)))
+    dataset = reading.load(data, RunFolder(folder / "paper"), skip_unreadable, reporter)
 
     additions: dict[str, Addition] = {}
     places: dict[Setup, tuple[str, Experiment]] = {}
@@ -133,13 +133,11 @@ def reproduce(
     return Reproduction(folder / "report.html", headline, findings.claims_table(), findings.obstacle)
 
 
-def _name_of(data: str | os.PathLike[str]) -> str:
-    path = Path(data).expanduser().resolve()
-    return path.parent.name if path.stem.lower() == "labels" else path.name if path.is_dir() else path.stem
-
-
 def _part(dataset: Dataset, setup: Setup) -> Dataset:
-    return dataset.only((dataset.images["modality"] == setup.modality).to_numpy()) if setup.modality else dataset
+    if not setup.modality:
+        return dataset
+    reading = Reading(window=dataset.reading.window_of(setup.modality), format_1=dataset.reading.format_1)
+    return replace(dataset.only((dataset.images["modality"] == setup.modality).to_numpy()), reading=reading)
 
 
 def _differences(paper: Paper, dataset: Dataset, seeds: list[int]) -> list[str]:
@@ -169,5 +167,6 @@ def _write(folder: Path, findings: Findings, **context: Any) -> None:
     sections = [findings.headline, *findings.sections]
     made = {name: table for section in sections for name, table in section.tables.items()}
     drawn = {name: figure for section in sections for name, figure in section.figures.items()}
-    write(folder / "report.html", reproduction_page(drawn, findings=findings, **context))
-    export(folder / "report", made | {"claims": findings.claims_table()}, drawn)
+    outputs = Outputs(folder)
+    outputs.write("report.html", reproduction_page(drawn, findings=findings, **context))
+    export(outputs, made | {"claims": findings.claims_table()}, drawn, "report/")

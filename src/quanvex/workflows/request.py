@@ -12,8 +12,9 @@ import webencodings
 from pydantic import TypeAdapter, ValidationError
 
 from quanvex.circuits import BaseCircuit
-from quanvex.data.dataset import Dataset, load_dataset
-from quanvex.data.decoding import Window
+from quanvex.data.cases import as_modalities
+from quanvex.data.dataset import Dataset, load_dataset, require_ct
+from quanvex.data.reading import Reading, Window
 from quanvex.data.seen import Seen
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
@@ -21,7 +22,7 @@ from quanvex.models.plan import member_name
 from quanvex.models.recipe import Problem, Recipe, Settings, setting_name
 from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
 from quanvex.progress import Reporter
-from quanvex.study.folder import Experiment, Member
+from quanvex.study.folder import Experiment, Member, RunFolder
 
 _READING = TypeAdapter(tuple[str | None, Window])
 
@@ -36,9 +37,28 @@ class Request:
     patient_pattern: str | None
     window: Window
 
-    def load(self, data: str | os.PathLike[str], skip: bool, reporter: Reporter) -> Dataset:
-        dataset = load_dataset(data, patient_pattern=self.patient_pattern, window=self.window, reporter=reporter)
-        return dataset.readable(skip=skip)
+    def load(self, data: Sequence[str | os.PathLike[str]], run: RunFolder, skip: bool, reporter: Reporter) -> Dataset:
+        """Read DATA, or several as one modality each. If `run` exists, they are read as it read them."""
+        stored = run.read() if run.is_run else None
+        if stored and self.window and tuple(self.window) != stored.reading.window:
+            stored = None
+        names, datasets = [_name_of(source) for source in data], []
+        for source, name in zip(data, names, strict=True):
+            reading = stored.reading if stored else None
+            if reading and len(data) > 1:
+                reading = Reading(window=reading.window_of(name), format_1=reading.format_1)
+            dataset = load_dataset(
+                source,
+                patient_pattern=self.patient_pattern,
+                window=self.window,
+                reading=reading,
+                classes=stored.classes if stored else (),
+                reporter=reporter,
+            )
+            datasets.append(dataset.readable(skip=skip))
+        dataset = datasets[0] if len(datasets) == 1 else as_modalities(datasets, names)
+        require_ct(dataset, self.window)
+        return dataset
 
     def experiment(self, settings: Settings, problem: Problem, only: Sequence[str] | None = None) -> Experiment:
         """With all of the recipe's controls, or `only` these."""
@@ -113,7 +133,32 @@ def _read_config(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise QuanvexError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     settings = {setting_name(key): value for key, value in filed.items()}
-    for key in ("circuit", "weights"):  # a file is looked for beside the settings
-        if isinstance(name := settings.get(key), str) and (path.parent / name).is_file():
-            settings[key] = path.parent / name
+    tables = settings.get("controls")
+    for table in [settings, *(tables.values() if isinstance(tables, dict) else [])]:
+        for key in table if isinstance(table, dict) else []:
+            if setting_name(key) in ("circuit", "weights"):
+                table[key] = _beside(path.parent, table[key])
+    if isinstance(seen := settings.get("seen"), dict) and isinstance(seen.get("thumbnails"), str):
+        seen["thumbnails"] = path.parent / seen["thumbnails"]
     return settings
+
+
+def _beside(folder: Path, value: Any) -> Any:
+    """Look for each file that a setting names in the folder of the settings: alone, in a list, or for a modality."""
+    if isinstance(value, list):
+        return [_beside(folder, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if (folder / value).is_file():
+        return folder / value
+    parts = [part.partition(":") for part in value.split("+")]
+    if all((folder / file.strip()).is_file() for _, _, file in parts):
+        return "+".join(f"{modality}:{folder / file.strip()}" for modality, _, file in parts)
+    return value
+
+
+def _name_of(data: str | os.PathLike[str]) -> str:
+    path = Path(data).expanduser().resolve()
+    if path.stem.lower() == "labels":
+        return path.parent.name
+    return path.name if path.is_dir() else path.stem

@@ -1,7 +1,8 @@
 """Which samples of a labelled set a saved model may be scored on, and what copies of its network make of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,24 @@ from torch import Tensor
 from quanvex.data.cache import shards
 from quanvex.data.cases import as_cases
 from quanvex.data.dataset import Dataset
-from quanvex.data.signatures import recognised
+from quanvex.data.labels import class_key
 from quanvex.data.survey import OK
 from quanvex.errors import QuanvexError, listing
 from quanvex.models.network import Network, circuit_layers
-from quanvex.models.saved import load_signatures
 from quanvex.progress import Reporter
 from quanvex.report import tables
 from quanvex.stats.resampling import Predictions
 from quanvex.study.folder import RunFolder
 from quanvex.study.results import Results
 from quanvex.training.thresholds import decide
+from quanvex.workflows.overlap import TRAINING_PATIENT, overlap, own_overlap
 from quanvex.workflows.predict import Model
 
-COPY = "a copy of a training image"
-NEAR_COPY = "shares a patient or group with a copy of a training image"
 OTHER_CLASS = "its class is not one of the model's"
 NEVER_HELD_OUT = "no fold held it out"
+
+_HELD_OUT = "For the run's held-out images, give the whole run folder, with its own DATA and options."
+_UNRELATED = "If the patient IDs are unrelated to those in training, as another hospital's are, give --unrelated-ids."
 
 
 @dataclass(frozen=True)
@@ -41,23 +43,31 @@ class _Part:
 class Scoring:
     """New samples are scored by the mean of the folds. The run's own are scored by the fold that held each out."""
 
-    def __init__(self, model: Model, dataset: Dataset, skip: bool) -> None:
-        self.model, self.dataset = model, _samples(dataset, model, skip)
-        images, saved = self.dataset.images, model.saved
-        known = {name.casefold(): at for at, name in enumerate(model.classes)}
-        self.labels = np.array([known.get(label.casefold(), -1) for label in images["label"]])
+    def __init__(self, model: Model, dataset: Dataset, *, skip: bool, unrelated_ids: bool) -> None:
+        run, saved = RunFolder(model.folder.resolve().parent), model.saved
+        self.model, self.notes = model, list[str]()
+        if own_samples := _own_samples(run, dataset):
+            self.dataset, reasons = own_samples, own_overlap(run, own_samples)
+        else:
+            reasons, self.notes = overlap(model, run, dataset, unrelated_ids=unrelated_ids)
+            self.dataset = _samples(replace(dataset, images=dataset.images.assign(overlap=reasons)), model, skip)
+            reasons = self.dataset.images["overlap"].to_numpy()
+        known = {class_key(name): at for at, name in enumerate(model.classes)}
+        known |= {name: at for at, name in enumerate(model.classes)}
+        labels = self.dataset.images["label"]
+        self.labels = np.array([known.get(label, known.get(class_key(label), -1)) for label in labels])
         if self.labels.max() < 0:
             raise QuanvexError(
                 f"The model's classes are {listing(model.classes)}, but the data has {listing(self.dataset.classes)}."
             )
-        seen, near = (images[column].to_numpy(bool, copy=True) for column in ("seen", "near"))
-        if own_run := self._own_run():  # which knows of training images that have no hash, such as blank ones
-            seen[[row for fold in own_run.folds.values() for row in fold["train"] + fold["val"]]] = True
-        self.statuses: list[str] = np.select([seen, near, self.labels < 0], [COPY, NEAR_COPY, OTHER_CLASS], OK).tolist()
+        self.statuses: list[str] = np.where(reasons != "", reasons, np.where(self.labels < 0, OTHER_CLASS, OK)).tolist()
         self._parts = [_Part(np.flatnonzero(self.scored), range(saved.folds), saved.threshold)]
-        self.notes, self.held_out = list(self.dataset.notes), OK not in self.statuses
+        self.held_out = OK not in self.statuses
+        if TRAINING_PATIENT in self.statuses:
+            self.notes.append(_UNRELATED)
+        self.notes += self.dataset.notes
         if self.held_out:
-            self._hold_out(own_run)
+            self._hold_out(Results(run.path) if own_samples else None)
 
     @property
     def scored(self) -> np.ndarray:
@@ -67,18 +77,11 @@ class Scoring:
     def left_out(self) -> dict[str, int]:
         return pd.Series(self.statuses)[~self.scored].value_counts().to_dict()
 
-    def _own_run(self) -> Results | None:
-        """The run that the model lies in, if it was on this very data."""
-        folder = RunFolder(self.model.folder.absolute().parent)
-        return Results(folder.path) if folder.is_run and folder.read().data == self.dataset.fingerprint else None
-
     def _hold_out(self, results: Results | None) -> None:
         saved = self.model.saved
         if results is None:
-            raise QuanvexError(
-                f"Nothing is left to score. {' '.join(tables.left_out(self.left_out))} For the run's held-out images, "
-                "give the whole run folder, with the DATA and options that it was trained on."
-            )
+            advice = _UNRELATED if TRAINING_PATIENT in self.statuses else _HELD_OUT
+            raise QuanvexError(f"Nothing is left to score. {' '.join(tables.left_out(self.left_out))} {advice}")
         outcome = next(o for o in results.outcomes if (o.model, o.experiment.variant) == (saved.model, saved.variant))
         self._parts = [
             _Part(np.array(fold["test"]), [at], facts["threshold"])
@@ -130,10 +133,19 @@ def _fronts(network: Network, folds: Any, batches: list[list[Tensor]]) -> list[T
     return [torch.cat(own) for own in zip(*parts, strict=True)]
 
 
+def _own_samples(run: RunFolder, dataset: Dataset) -> Dataset | None:
+    """Return the run's samples if this is its data: the images, or their cases, even for a model of one modality."""
+    if run.holds(dataset):
+        return dataset
+    if run.is_run and dataset.images["modality"].nunique() > 1:
+        with suppress(QuanvexError):  # Images that cannot be paired are not the run's.
+            if run.holds(cases := as_cases(dataset, skip=True)):
+                return cases
+    return None
+
+
 def _samples(dataset: Dataset, trained: Model, skip: bool) -> Dataset:
-    """What the model takes, with the columns `seen` for copies of training images and `near` for their groups."""
-    seen = recognised(dataset.thumbnails, load_signatures(trained.folder))
-    dataset.images["seen"], dataset.images["near"] = seen, np.isin(dataset.groups, dataset.groups[seen])
+    """Return what the model takes: the images of its modality, or their cases."""
     spellings = {modality.casefold(): modality for modality in trained.modalities if modality}
     given = dataset.images["modality"].str.casefold()
     if not spellings or (len(spellings) == 1 and not any(given)):

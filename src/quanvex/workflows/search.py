@@ -13,18 +13,18 @@ import tomli_w
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_cases
-from quanvex.data.decoding import Window
+from quanvex.data.reading import Window
 from quanvex.data.seen import Seen
 from quanvex.data.splits import search_portion
 from quanvex.errors import QuanvexError
-from quanvex.files import require_unedited, seal, write, write_csv
+from quanvex.files import as_csv
 from quanvex.models.plan import control_of, member_name
 from quanvex.models.recipe import Problem
 from quanvex.progress import QUIET, Reporter
 from quanvex.report.search import search_page
 from quanvex.stats.metrics import point_metrics, squared_errors
 from quanvex.study.executors import Execute, executor
-from quanvex.study.folder import Manifest, RunFolder
+from quanvex.study.folder import RunFolder
 from quanvex.study.schedule import needed_for
 from quanvex.study.tasks import HeadTask
 from quanvex.study.workspace import Workspace
@@ -72,18 +72,17 @@ def search(
         raise QuanvexError("A search fixes each setting that it is given, so give each one value.")
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
     folder.require_usable()
-    require_unedited(folder.path / "settings.toml")
-    dataset = request.load(data, skip_unreadable, reporter)
+    dataset = request.load([data], folder, skip_unreadable, reporter)
     dataset = as_cases(dataset, skip=skip_unreadable) if request.recipe.fuses else dataset
     part, splits = search_portion(dataset, portion)
-    problem = Problem(part.classes, len(part), list(part.modalities), paper=False)
+    problem = Problem.of(part, paper=False)
     controls = list(request.recipe.plans(request.grid[0], problem))
-    for line in [*dataset.hints, *dataset.notes]:
+    for line in [*dataset.hints, *dataset.reading.describe(), *dataset.notes]:
         reporter.say(f"Note: {line}")
     reporter.say(f"Searching on {len(part):,} of {len(dataset):,} samples, which no test fold will hold afterwards.")
 
     space = Workspace(part, splits, folder, place)
-    fresh = Manifest.of(part, splits, f"search for {request.recipe.name}", [], [])
+    fresh = folder.fresh_manifest(part, splits, f"search for {request.recipe.name}", [], [])
     folder.continued(fresh)
     with executor(cluster, reporter) as execute, folder.locked():
         folder.start(fresh)
@@ -97,10 +96,10 @@ def search(
         ranked = table.sort_values(["balanced_accuracy", "brier"], ascending=[False, True], kind="stable")
         best = ranked.drop_duplicates("model").sort_index()
         chosen = {control_of(row.model): row.settings for row in best.itertuples()}
-        _write_config(folder.path / "settings.toml", request, chosen, Seen.of(part).joined(request.seen))
+        _write_config(folder, request, chosen, Seen.of(part, request.seen, folder.tasks))
         table["settings"] = [" ".join(f"{key}={value}" for key, value in own.items()) for own in table["settings"]]
-        write_csv(folder.path / "trials.csv", table)
-        write(folder.path / "search.html", search_page(table, table.loc[best.index], len(part)))
+        folder.outputs.write("trials.csv", as_csv(table))
+        folder.outputs.write("search.html", search_page(table, table.loc[best.index], len(part)))
     return Search(folder.path / "settings.toml", folder.path / "search.html", table, table.loc[best.index])
 
 
@@ -144,23 +143,19 @@ class _Breeder:
             self.rows.append(row | {"balanced_accuracy": score, "brier": brier, "settings": values})
 
 
-def _write_config(path: Path, request: Request, chosen: dict[str, dict[str, Any]], seen: Seen) -> None:
+def _write_config(folder: RunFolder, request: Request, chosen: dict[str, dict[str, Any]], seen: Seen) -> None:
     (settings,) = request.grid
     fixed = {key: "none" if value is None else value for key, value in settings if key in request.given}
     if isinstance(circuit := fixed.get("circuit"), BaseCircuit):
-        circuit.save(path.with_name("circuit.json"))
+        folder.outputs.write("circuit.json", circuit.to_json())
         fixed["circuit"] = "circuit.json"
     if Path(str(fixed.get("weights"))).is_file():
         fixed["weights"] = str(Path(fixed["weights"]).absolute())
     controls = {control: values for control, values in chosen.items() if control and values}
     reading = {key: value for key in ("patient_pattern", "window") if (value := getattr(request, key))}
-    content = (
-        {"model": request.recipe.name}
-        | reading
-        | fixed
-        | chosen[""]
-        | {"controls": controls, "seen": seen.model_dump()}
-    )
+    searched = seen.model_dump(exclude_none=True)
+    if seen.thumbnails:
+        searched["thumbnails"] = seen.thumbnails.relative_to(folder.path.absolute()).as_posix()
+    content = {"model": request.recipe.name} | reading | fixed | chosen[""] | {"controls": controls, "seen": searched}
     remark = "# For `quanvex train --config`. Keep [seen]: it holds the searched patients out of every test fold.\n"
-    write(path, remark + tomli_w.dumps(content))
-    seal(path)
+    folder.outputs.write("settings.toml", remark + tomli_w.dumps(content))

@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 import pandas as pd
 
 from quanvex.circuits import BaseCircuit
-from quanvex.data.decoding import Window
+from quanvex.data.reading import Window
 from quanvex.data.splits import PROTOCOLS
 from quanvex.errors import QuanvexError, unknown
 from quanvex.models.recipe import Recipe
@@ -64,7 +64,8 @@ def train(  # type: ignore[misc]
 
     Calling it again finishes what is missing: further seeds, settings and models join the run. `settings` are those
     that `quanvex models` lists, and a list of values makes a grid; they override the TOML file `config`. `folds`
-    replaces any supplied folds or split by cross-validation. `window` is a CT window as (centre, width). `cluster` is a
+    replaces any supplied folds or split by cross-validation. `window` is the CT window as (centre, width), in place of
+    one chosen from the data. `cluster` is a
     Dask scheduler's address. `notes` are shown at the top of the report.
     """
     started, reporter = time.perf_counter(), Reporter(quiet=quiet)
@@ -74,7 +75,7 @@ def train(  # type: ignore[misc]
     place, folder = check_device(device), RunFolder(Path(out).expanduser())
     folder.require_usable()
 
-    dataset = request.load(data, skip_unreadable, reporter)
+    dataset = request.load([data], folder, skip_unreadable, reporter)
     addition = Addition(
         dataset,
         request.recipe,

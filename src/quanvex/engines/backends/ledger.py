@@ -9,7 +9,7 @@ import numpy as np
 from quanvex.circuits import Circuit
 from quanvex.engines.backends.base import Backend, bases
 from quanvex.errors import QuanvexError
-from quanvex.files import digest, private_folder, write_json
+from quanvex.files import as_json, digest, private_folder, write
 
 ROWS_A_JOB = 100
 
@@ -31,7 +31,7 @@ class Ledger:
         for outputs, rows, path in self._parts(circuit, w, name, len(x)):
             if not path.exists():
                 part = circuit.rebuilt(circuit.gates, [circuit.observables[at] for at in outputs])
-                write_json(private_folder(self._folder) / path.name, self._run(part, x[rows], w))
+                write(private_folder(self._folder) / path.name, as_json(self._run(part, x[rows], w)))
             self.jobs[path] = json.loads(path.read_bytes())
             values[np.ix_(rows, outputs)] = self.jobs[path]["values"]
         return values

@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
+from quanvex.engines.kernels.compiling import cached_jit
+
 LANE_BITS = 5
 LANES = 1 << LANE_BITS
 
@@ -21,7 +23,7 @@ _FUSE = ("contract",)  # allow fused multiply-add, and nothing that would lose a
 
 # Typed as Any: callers leave out an intrinsic's first argument, and a kernel's numbers are machine types.
 intrinsic: Any = numba.extending.intrinsic
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = cached_jit(nogil=True, error_model="numpy")
 # Parts of a kernel run without reference counting, so they may not allocate.
 _PART: Any = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 inlined: Any = numba.njit(error_model="numpy", **_PART)

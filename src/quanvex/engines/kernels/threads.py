@@ -9,7 +9,9 @@ from typing import Any
 import numba
 import torch
 
-threaded = numba.njit(cache=True, nogil=True, parallel=True)
+from quanvex.engines.kernels.compiling import cached_jit
+
+threaded = cached_jit(nogil=True, parallel=True)
 
 # Some of Numba's thread pools abort the process when two threads enter at once, and GNU OpenMP's when it is used after
 # a fork. Whoever cannot take this lock works alone, and in a forked child it stays taken.

@@ -1,0 +1,81 @@
+"""Each image's class: where it comes from, how it is spelled, and what cannot be one."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+import pandas as pd
+
+from quanvex.data.entries import one_spelling, spelling_key
+from quanvex.data.public import PUBLIC_SETS
+from quanvex.errors import QuanvexError, listing
+
+# `None` is left out, since it is a class in many tables: no finding.
+_NOT_KNOWN = re.compile(
+    r"n[/.\\]?a|nan|null|<na>|unknown|unlabell?ed|missing|tbd|todo|not(available|applicable|known)|[\W_]*|.*\?|\?.*"
+)
+_SIGNS = re.compile(r"[-+±]+")
+_ARCHIVE_PART = re.compile(r"(.*[ _-])?(part|batch|chunk|shard|fold|subset|images?|disk)[ _-]?\d+", re.IGNORECASE)
+# As MedMNIST names its sizes, and as browsers and file managers name a second copy.
+_COPY_OF = r"(copy of )?{}([_-](28|64|128|224))?([ _-]*(copy|\(\d+\))|[ -]\d)*\.npz(\.\d+)?"
+
+
+def class_key(label: str) -> str:
+    """Return what labels share if they differ only in case, in quotes, in a closing stop or in how words are joined."""
+    key = spelling_key(label.strip("'\"`").rstrip(".,;:!") or label)
+    return re.sub(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])|(?<=[^\W\d_])[ _]+(?=\d)", "", key)
+
+
+def settle_labels(images: pd.DataFrame, known: Sequence[str]) -> list[str]:
+    """Return each image's label, from its table, its file or its folder. `known` are a stored run's classes."""
+    in_table, in_file = images["origin"] != "", _file_labels(images, known)
+    # A table decides. Without one a file's own label does, since such files come in folders named for other things.
+    in_folder = ~in_table & (in_file == "")
+    labels = images["label"].where(in_table | in_folder, in_file)
+    _require_single_classes(labels[in_table & (labels != "")], images["origin"])
+    folders = sorted(set(labels[in_folder]) - {""})
+    if len(folders) > 1 and all(map(_ARCHIVE_PART.fullmatch, folders)):
+        raise QuanvexError(
+            f"The folders {listing(folders, 4)} look like the parts of an archive, and not like classes. Give the "
+            "table that holds the labels as DATA. If they are classes, name the folders after them."
+        )
+    return one_spelling(labels, class_key)
+
+
+def _file_labels(images: pd.DataFrame, known: Sequence[str]) -> pd.Series:
+    """Return the labels that files hold, with a MedMNIST set's numbers as names unless the numbers are `known`."""
+    labels = images["header_label"].copy()
+    for file, rows in images[images["format"] == "MedMNIST"].groupby("file"):
+        for name, public in PUBLIC_SETS.items():
+            named = re.fullmatch(_COPY_OF.format(name), PurePosixPath(str(file)).name, re.IGNORECASE)
+            if named and set(rows["header_label"]).isdisjoint(known):
+                names = {str(number): label for number, label in enumerate(public.classes)}
+                labels[rows.index] = rows["header_label"].replace(names)
+    return labels
+
+
+def _require_single_classes(labels: pd.Series, origins: pd.Series) -> None:
+    def refuse(wrong: list[str], problem: str) -> None:
+        if wrong:
+            rows = listing(origins[labels.index[labels.isin(wrong)]].unique())
+            raise QuanvexError(f"In {rows} of the table, the label {listing(map(repr, wrong), 4)} {problem}")
+
+    keys = {label: class_key(label) for label in labels.unique()}
+    # A dash is a class beside a plus sign, and otherwise stands for no entry.
+    signed = any("+" in key and _SIGNS.fullmatch(key) for key in keys.values())
+    refuse(
+        [label for label, key in keys.items() if _NOT_KNOWN.fullmatch(key) and not (signed and _SIGNS.fullmatch(key))],
+        "says that the class is not known. Fill it in or remove the row. If it is a class, give it another name.",
+    )
+    findings = {label: {class_key(part.strip(" []")) for part in re.split("[|;,]", label)} - {""} for label in keys}
+    alone = {finding for parts in findings.values() if len(parts) == 1 for finding in parts}
+    # A comma may be part of a name, as in "carcinoma, ductal". It joins findings if each is also a label by itself.
+    refuse(
+        [
+            label
+            for label, parts in findings.items()
+            if len(parts) > 1 and ("|" in label or parts <= alone or (";" in label and parts & alone))
+            if not re.fullmatch(r"\d+,\d+", label)
+        ],
+        "holds several findings, but an image has one class. Write one label a row, such as one finding or 'other'.",
+    )

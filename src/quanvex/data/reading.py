@@ -1,0 +1,108 @@
+"""How a data set's files become pixels: one CT window for all of its images, chosen once and kept with the run."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict
+
+from quanvex.images import ImageError, read_values
+
+Window = tuple[float, float] | None  # (centre, width) in Hounsfield units
+
+_AIR, _DENSE_BONE = -1024.0, 1500.0
+_SOFT_TISSUE = (0.0, 80.0)
+_RARE = 0.05  # the share of the files whose display window may reach past the chosen one, at either end
+_SAMPLED_FILES, _SAMPLED_VOLUMES = 64, 6
+
+
+class Reading(BaseModel):
+    """A window applies to CT DICOM and to NIfTI. Without one, each file is read as a viewer shows it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    window: Window = None
+    windows: dict[str, Window] = {}  # for modalities, in lower case, that have another
+    # Runs of format 1 slice every NIfTI volume axially, and stretch CT images as they do all others.
+    format_1: bool = False
+
+    def window_of(self, modality: str) -> Window:
+        return self.windows.get(modality.casefold(), self.window)
+
+    def keeps_scale(self, modality: str) -> bool:
+        """Say whether a grey level stands for the same CT number in every image, so that none may be stretched."""
+        return self.window_of(modality) is not None and not self.format_1
+
+    @staticmethod
+    def of(windows: dict[str, Window], *, format_1: bool = False) -> "Reading":
+        """Combine each modality's window. Images of no stated modality get the first."""
+        first = next(filter(None, windows.values()), None)
+        others = {modality.casefold(): window for modality, window in windows.items() if window != first}
+        return Reading(window=first, windows=others, format_1=format_1)
+
+    def describe(self) -> list[str]:
+        """Return a sentence for each window."""
+        windows = dict.fromkeys(filter(None, [self.window, *self.windows.values()]))
+        return [
+            f"CT is read through one window: centre {centre:g} HU, width {width:g} HU." for centre, width in windows
+        ]
+
+
+def choose_reading(images: pd.DataFrame, given: Window) -> Reading:
+    """Give each modality that holds CT the `given` window, or one from its images outside any supplied test set."""
+    modalities = {
+        str(modality): rows[rows["status"] == "ok"].drop_duplicates("path")
+        for modality, rows in images.groupby("modality")
+    }
+    windows: dict[str, Window] = {}
+    for modality, files in modalities.items():
+        if given and files["hounsfield"].any():
+            windows[modality] = given
+        else:
+            chosen = _window_for(files[files["split"] != "test"]) or _window_for(files[files["split"] == "test"])
+            windows[modality] = chosen and (given or chosen)
+    if given and not any(windows.values()):
+        # NIfTI does not say what it holds, and a cropped or masked CT shows no air. The user's word then settles it.
+        windows |= {modality: given for modality, files in modalities.items() if (files["format"] == "NIfTI").any()}
+    return Reading.of(windows)
+
+
+def _window_for(files: pd.DataFrame) -> Window:
+    """Span the display windows of the files if most have one, and else their values. Return None if none is CT."""
+    dicom = files[files["hounsfield"]]
+    proposed = np.array([window for window in dicom["display_window"] if window])
+    if 2 * len(proposed) > len(dicom):
+        centres, widths = proposed.T
+        low = min(np.quantile(centres - widths / 2, _RARE, method="lower"), _SOFT_TISSUE[0])
+        high = max(np.quantile(centres + widths / 2, 1 - _RARE, method="higher"), _SOFT_TISSUE[1])
+    else:
+        ranges = [(values.min(), values.max()) for values in _sampled(dicom["path"], _SAMPLED_FILES)]
+        ranges += _ct_ranges(files["path"][files["format"] == "NIfTI"])
+        if not ranges:
+            return None
+        low, high = np.min(ranges), np.max(ranges)
+        if low < _AIR + 200:  # The values are calibrated: padding lies below air, and metal above bone.
+            low, high = max(low, _AIR), min(high, _DENSE_BONE)
+    low, high = np.floor(low), np.ceil(high)
+    return float(low + high) / 2, max(float(high - low), 2.0)
+
+
+def _ct_ranges(volumes: pd.Series) -> list[tuple[float, float]]:
+    """Return the least and greatest values of some NIfTI volumes if half of them show air, and else nothing."""
+    ranges, with_air = [], 0
+    for values in _sampled(volumes, _SAMPLED_VOLUMES):
+        ranges.append((values.min(), values.max()))
+        # A phase or difference image has values near -1000 too, but as many near +1000.
+        air, opposite = (np.mean(np.abs(values - level) < 150) for level in (-950, 950))
+        with_air += air > max(0.02, 2 * opposite)
+    return ranges if 2 * with_air >= len(ranges) else []
+
+
+def _sampled(paths: "pd.Series[Path]", count: int) -> Iterator[np.ndarray]:
+    """Yield the values of up to `count` files, evenly spread. A damaged file is reported later, with its thumbnail."""
+    for path in paths.iloc[:: max(1, -(-len(paths) // count))]:
+        with suppress(ImageError):
+            if (values := read_values(path)).size:
+                yield values

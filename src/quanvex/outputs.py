@@ -1,0 +1,83 @@
+"""The one guard on every file that is written for users: what they have changed or written is never replaced."""
+
+import hashlib
+import itertools
+import os
+from pathlib import Path
+
+from quanvex.errors import QuanvexError
+from quanvex.files import WRITTEN, as_bytes, digest, file_digest, private_folder, write
+
+EARLIER = "earlier"
+
+
+class Outputs:
+    """The outputs in and below a folder, which has a hidden record with a hash of each one's name and content.
+
+    A file that the record knows by name and not by content has been edited.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._record = folder, folder / WRITTEN
+
+    def require_replaceable(self, name: str, opening: str = "", *, offset: int = 0) -> None:
+        """Refuse a file that was edited, or that does not begin, from `offset` on, as this kind of output does."""
+        path = self.folder / name
+        if path.is_dir():
+            raise QuanvexError(f"{path} is a folder. Give the name of a file.")
+        if not path.exists() or not path.stat().st_size:
+            return
+        if self._knows(name) and not self._knows(name, file_digest(path)):
+            raise _edited(path)
+        with path.open("rb") as file:
+            if file.read(offset + len(opening))[offset:] != opening.encode():
+                raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")
+
+    def require_unedited(self, pattern: str = "*") -> None:
+        """Refuse if any output that fits this pattern has been edited."""
+        for path in sorted(self.folder.glob(pattern)):
+            if self._knows(name := path.relative_to(self.folder).as_posix()):
+                self.require_replaceable(name)
+
+    def write(self, name: str, content: bytes | str) -> Path:
+        """Write a file, unless that would replace an edit. Check for one before the work too, so that none is wasted."""
+        path, content = self.folder / name, as_bytes(content)
+        self.require_replaceable(name)
+        private_folder(self.folder)
+        private_folder(path.parent)
+        if path.exists() and not self._knows(name):
+            _set_aside(path, content)
+        # The entry comes first, so that a kill between the two leaves a file that the record knows.
+        if not self._knows(name, checksum := hashlib.sha256(content).hexdigest()):
+            try:
+                with open(self._record, "ab", opener=lambda file, flags: os.open(file, flags, 0o600)) as record:
+                    record.write(_entry(name, checksum) + b"\n")
+                    record.flush()
+                    os.fsync(record.fileno())
+            except OSError as error:
+                raise QuanvexError(f"Cannot write {path}: {error.strerror or error}.") from error
+        write(path, content)
+        return path
+
+    def _knows(self, name: str, checksum: str = "") -> bool:
+        return self._record.is_file() and _entry(name, checksum) in self._record.read_bytes()
+
+
+def _entry(name: str, checksum: str) -> bytes:
+    return f"{digest(name.casefold())} {checksum}".encode()
+
+
+def _set_aside(path: Path, content: bytes) -> None:
+    """Keep an earlier output of which there is no record, since it may hold edits. Other columns show that it does."""
+    earlier = path.read_bytes()
+    if earlier in (content, b""):
+        return
+    if path.suffix == ".csv" and earlier.splitlines()[0] != content.splitlines()[0]:
+        raise _edited(path)
+    folder = private_folder(path.parent / EARLIER)
+    names = itertools.chain([path.name], (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(2)))
+    path.rename(next(folder / name for name in names if not (folder / name).exists()))
+
+
+def _edited(path: Path) -> QuanvexError:
+    return QuanvexError(f"{path} was edited, and would be replaced. Move or delete it, or write elsewhere.")
