@@ -40,7 +40,7 @@ class Outputs:
                 self.require_replaceable(name)
 
     def write(self, name: str, content: bytes | str) -> Path:
-        """Write a file, unless that would replace an edit. Check for one before the work too, so that none is wasted."""
+        """Write a file, unless that would replace an edit. Check before the work too, so that none is wasted."""
         path, content = self.folder / name, as_bytes(content)
         self.require_replaceable(name)
         private_folder(self.folder)

@@ -7,10 +7,11 @@ import pennylane as qml
 import pytest
 import torch
 from oracles import random_circuit
-from qiskit import QuantumCircuit, qasm3
+from qiskit import QuantumCircuit, qasm3, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector
 from qiskit.circuit.library import efficient_su2, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, Statevector
+from qiskit.transpiler import CouplingMap
 
 import quanvex as qx
 
@@ -161,3 +162,42 @@ def test_from_pennylane_with_templates(wires):
 def test_from_pennylane_names_what_it_cannot_take(body, message):
     with pytest.raises(qx.QuanvexError, match=message):
         qx.from_pennylane(body, inputs=2)
+
+
+def rotations(x, w):
+    qml.RX(2 * x[0], 0)
+    qml.RY(w[0] * x[1] + w[1], 0)
+    return qml.expval(qml.X(0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda weights, inputs: rotations(inputs, weights),
+        lambda params, x: rotations(x, params),
+        lambda theta, features: rotations(features, theta),
+        lambda theta, weights: rotations(theta, weights),
+        lambda a, b: rotations(a, b),
+    ],
+)
+def test_pennylanes_arguments_go_by_their_names(function):
+    x, w = np.array([0.2, 0.8]), np.array([0.1, 1.2])
+    expected = np.cos(2 * x[0]) * np.sin(w[0] * x[1] + w[1])
+    for given in (function, qml.QNode(function, qml.device("default.qubit"))):
+        np.testing.assert_allclose(ours(qx.from_pennylane(given, inputs=2, weights=2), x[None], w), [[expected]])
+
+
+@pytest.mark.parametrize("width", [3, 5])
+def test_observables_follow_a_transpiled_circuits_layout_and_routing(width):
+    x, plain = ParameterVector("x", 3), QuantumCircuit(3)
+    for qubit in range(3):
+        plain.ry(x[qubit], qubit)
+    for pair in [(0, 1), (1, 2), (2, 0)]:
+        plain.cx(*pair)
+    line = CouplingMap.from_line(width)
+    moved = transpile(plain, coupling_map=line, initial_layout=[2, 0, 1], optimization_level=0, seed_transpiler=0)
+    operators, values = [SparsePauliOp("IIZ"), SparsePauliOp("ZXI", 0.5)], [0.3, 0.9, 2.0]
+    expected = [Statevector(plain.assign_parameters(values)).expectation_value(operator).real for operator in operators]
+    for observables in (["Z0", "0.5 X1 Z2"], [operator.apply_layout(moved.layout) for operator in operators]):
+        found = ours(qx.from_qiskit(moved, inputs=x, observables=observables), [values], [])
+        np.testing.assert_allclose(found, [expected], atol=1e-9)

@@ -51,7 +51,9 @@ FORMS = {
             strict=True,
         )
     ),
-    "a note of several lines": CLEAN.replace("patient", "patient,note").replace("007", '007,"soft, round\nsee img, b"'),
+    "a note of several lines": CLEAN.replace("patient", "patient,note").replace(
+        "007", '007,"soft, round\nsee img/b.png, too"'
+    ),
     "a quote within a note": CLEAN.replace("patient", "patient,note").replace("007", '007,about 2" wide'),
     "a long encoded mask": CLEAN.replace("patient", "patient,rle").replace("007", "007," + "12 7 " * 40_000),
     "8,000 columns": "".join(

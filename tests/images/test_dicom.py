@@ -195,7 +195,8 @@ def test_a_narrow_window_on_fractions_is_no_threshold(write):
 def test_a_users_folder_or_module_called_dl_breaks_nothing(write, tmp_path):
     (tmp_path / "dl").mkdir()
     (tmp_path / "DLFCN.py").write_text("mine = 7")
-    script = f"import DLFCN, quanvex; print(quanvex.read_image({str(write(ROW))!r}).shape); import dl, DLFCN as again; print(again.mine)"
+    script = f"import DLFCN, quanvex; print(quanvex.read_image({str(write(ROW))!r}).shape)"
+    script += "; import dl, DLFCN as again; print(again.mine)"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.split("\n") == ["(1, 5)", "7", ""]
 

@@ -6,7 +6,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from scans import save, texture
 from sklearn.decomposition import PCA
 
@@ -67,6 +67,56 @@ def test_missing_or_wrong_weights_are_an_error_and_never_random(phantoms, tiny_b
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensors: {f"encoder.{name}": tensor for name, tensor in tensors.items()}, "it lacks"),
+        (lambda tensors: {name: tensor for name, tensor in tensors.items() if name != "bn1.running_var"}, "lacks 1 of"),
+        (lambda tensors: tensors | {"layer1.7.conv1.weight": torch.zeros(1)}, "no place for"),
+        (lambda tensors: tensors | {"fc.weight": torch.zeros(2, 96), "fc.bias": torch.zeros(2)}, None),
+        (lambda tensors: {name: tensor for name, tensor in tensors.items() if not name.startswith("fc")}, None),
+    ],
+)
+def test_a_weights_file_must_fit_every_layer_but_the_classifier(tiny_backbone, tmp_path, change, message):
+    tensors = load_file(tiny_backbone["weights"])
+    save_file(change(tensors), tmp_path / "mine.safetensors")
+    blueprint = [backbones.backbone("test_resnet", tmp_path / "mine.safetensors", 32)]
+    if message:
+        with pytest.raises(qx.QuanvexError, match=message):
+            pretrained(blueprint)
+    else:
+        assert all(
+            torch.equal(tensor, tensors[name]) for name, tensor in pretrained(blueprint)[0].model.state_dict().items()
+        )
+
+
+@pytest.mark.parametrize(("name", "size"), [("test_vit", 40), ("test_convnext", 35)])
+def test_a_backbone_of_patches_sees_the_bottom_and_right_edges(name, size):
+    network, images = (
+        build([backbones.backbone(name, None, size, two_depths=True)]).eval(),
+        torch.rand(1, 3, size, size),
+    )
+    (gradient,) = torch.autograd.grad(network(images.requires_grad_())[:, 0].sum(), images)
+    assert gradient[..., -1, :].any()
+    assert gradient[..., -1].any()
+
+
+def test_stored_stages_hold_when_timm_counts_the_stem_as_one(monkeypatch):
+    network, images = (
+        build([backbones.backbone("test_convnext", None, 64, two_depths=True)]).eval(),
+        torch.rand(1, 3, 64, 64),
+    )
+    expected, model = network(images), network[0].model
+    stages = model.forward_intermediates
+
+    def with_stem(x, indices, **options):
+        maps = [model.stem(x), *stages(x, **options)]
+        return [maps[index] for index in indices]
+
+    monkeypatch.setattr(model, "forward_intermediates", with_stem)
+    torch.testing.assert_close(network(images), expected)
+
+
 def test_components_are_scikit_learns():
     x = torch.randn(50, 12) * torch.arange(1, 13.0) ** 2
     reducer = Components(12, 3)
@@ -118,6 +168,10 @@ def test_fusion_pairs_by_patient_and_names_what_is_missing(pairs, tiny_backbone,
     statuses = qx.load(tmp_path / "run").predict(path)["status"]
     assert statuses.value_counts().to_dict() == {"ok": 17, "case phantom001 has no xray image": 1}
     assert len(qx.load(tmp_path / "run", model="fusion-vqc:only-CT").predict(path)) == 18
+    for name in ("fusion-vqc", "fusion-vqc:only-CT"):
+        found = qx.evaluate(tmp_path / "run", path, model=name, out=tmp_path / "out", skip_unreadable=True, quiet=True)
+        stored = predictions[predictions["model"] == name].set_index("image").loc[found.predictions["image"]]
+        np.testing.assert_allclose(found.predictions.filter(like="p_"), stored.filter(like="p_"), atol=0.1)
     with pytest.raises(qx.QuanvexError, match="Give a table"):
         qx.load(tmp_path / "run").predict(table["image"][0])
     table.assign(modality=table["modality"].replace("MR", "CT")).to_csv(path, index=False)

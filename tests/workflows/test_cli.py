@@ -9,6 +9,8 @@ from scans import save, save_all, texture
 
 import quanvex as qx
 from quanvex.cli import app
+from quanvex.cli.options import parse_settings
+from quanvex.workflows.request import read_request
 
 QUICK = ["--model", "hqcnn", "--set", "image_size=16", "--set", "epochs=1", "--folds", "3", "--seeds", "0"]
 
@@ -49,6 +51,40 @@ def test_own_circuit_and_settings_from_files(command, phantoms, tmp_path):
     settings = [model["settings"] for model in json.loads((tmp_path / "run/results.json").read_text())["models"]]
     assert {(own["epochs"], own["batch_size"]) for own in settings} == {(1, 8), (1, 16)}
     assert qx.Circuit.from_dict(settings[0]["circuit"]) == qx.circuits.ry_cx_circuit(4, 1)
+
+
+def test_every_file_of_a_settings_file_is_looked_for_beside_it(tmp_path, monkeypatch):
+    for folder, circuits in {"settings": ["tree", "chain"], "elsewhere": ["ring", "ring"]}.items():
+        (tmp_path / folder).mkdir()
+        for name, circuit in zip("ab", circuits, strict=True):
+            qx.load_circuit(circuit).save(tmp_path / folder / f"{name}.json")
+    (tmp_path / "settings/s.toml").write_text(
+        'circuit = ["a.json", "b.json"]\n[controls.separable]\ncircuit = "b.json"'
+    )
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    request = read_request("hqcnn", None, None, "../settings/s.toml", None, None)
+    assert [settings.circuit for settings in request.grid] == [qx.circuits.tree(), qx.circuits.chain()]
+    assert qx.load_circuit(request.controls["separable"]["circuit"]) == qx.circuits.chain()
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("1,024", ["1024"]),
+        ("100,1,000,000", ["100", "1000000"]),
+        ("0,001", ["0.001"]),
+        ("10,100", ["10", "100"]),
+        ("64, 128", ["64", "128"]),
+        ("0,0.01", ["0", "0.01"]),
+        *((typed, None) for typed in ["8,192", "1,024,256", "1,05"]),
+    ],
+)
+def test_a_comma_within_a_number_makes_no_grid(typed, values):
+    if values:
+        assert parse_settings([f"shots={typed}"]) == {"shots": values}
+    else:
+        with pytest.raises(qx.QuanvexError, match="could be part of a number"):
+            parse_settings([f"shots={typed}"])
 
 
 def test_circuit_and_models(command, study):

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from augment import augmented
 from PIL import Image
 from scans import save, texture
 from sklearn.metrics import accuracy_score
@@ -11,7 +12,7 @@ import quanvex as qx
 from quanvex.data.dataset import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.signatures import recognised, signatures
-from quanvex.workflows.overlap import COPY, NEAR_COPY
+from quanvex.workflows.overlap import COPY, NEAR_COPY, TRAINING_PATIENT
 from quanvex.workflows.scoring import OTHER_CLASS
 
 
@@ -32,6 +33,36 @@ def test_copies_of_training_images_are_left_out_of_the_score(study, phantoms, tm
     predicted = qx.load(model).predict([tmp_path / image for image in table["image"][2:12]])["predicted"]
     assert done.results["metrics"]["accuracy"]["value"] == accuracy_score(table["label"][2:12], predicted)
     assert "phantom" not in done.page.read_text()
+
+
+def test_the_run_recognises_augmented_copies_and_the_model_alone_says_that_it_cannot(quick, tmp_path):
+    random = np.random.default_rng(0)
+    for at in range(18):
+        if at < 12:
+            save(tmp_path / f"first/{'ab'[at % 2]}/{at}.png", texture(at, 96))
+        save(tmp_path / f"second/{'ab'[at % 2]}/{at}.png", augmented(texture(at, 96), random))
+    run = qx.train(tmp_path / "first", out=tmp_path / "run", **quick).path
+    found = qx.evaluate(run, tmp_path / "second", out=tmp_path / "out", quiet=True)
+    scored = found.predictions.query("status == 'ok'")["image"]
+    assert sorted(int(name[2:-4]) for name in scored) == list(range(12, 18))
+    assert "hashes" not in found.page.read_text()
+    alone = qx.evaluate(
+        shutil.copytree(run / "model", tmp_path / "model"), tmp_path / "second", out=tmp_path / "out", quiet=True
+    )
+    assert "miss copies that were cropped" in alone.page.read_text()
+    assert "the model holds no IDs" in alone.page.read_text()
+
+
+def test_other_images_of_training_patients_are_left_out_unless_the_ids_are_unrelated(study, tmp_path, command):
+    table = pd.read_csv(draw_phantoms(tmp_path, patients=9, slices=2, size=32, seed=1))
+    ids = ["phantom001", "PHANTOM-2", "phantom003_visit2", *(f"new{at}" for at in range(6))]
+    table.assign(patient=np.repeat(ids, 2)).to_csv(tmp_path / "labels.csv", index=False)
+    found = qx.evaluate(study.path, tmp_path, out=tmp_path / "out", quiet=True)
+    assert found.predictions["status"].tolist() == [TRAINING_PATIENT] * 6 + ["ok"] * 12
+    assert f"6 left out of the score: {TRAINING_PATIENT}" in found.page.read_text()
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    assert "--unrelated-ids" in command("evaluate", study.path, tmp_path, "--out", tmp_path / "out").err
+    assert "Scored 18" in command("evaluate", study.path, tmp_path, "--out", tmp_path / "out", "--unrelated-ids").out
 
 
 def test_the_training_set_is_no_external_set(study, phantoms, tmp_path):

@@ -2,8 +2,11 @@ import dataclasses
 import shutil
 import tomllib
 
+import numpy as np
 import pandas as pd
 import pytest
+from augment import augmented
+from scans import save, texture
 
 import quanvex as qx
 from quanvex.data.phantoms import draw_phantoms
@@ -55,13 +58,32 @@ def test_no_score_is_reported_on_a_patient_that_the_search_saw(searched, data, t
     tested = set(study.predictions["patient"].str.removesuffix("x"))
     assert len(seen) == 12
     assert not tested & seen
-    assert protocol == "paper" or len(tested) >= 14  # of 18: phantoms can pass for copies of each other
+    assert protocol == "paper" or len(tested) == 18
 
     config = tomllib.loads(search.config.read_text())
     members = Results(study.path).manifest.experiments[0].members
     for control in ("classical", "cnn"):
         rate = members[f"adaptive-hqcnn:{control}"].plan.training.learning_rate
         assert rate == config["controls"][control]["learning_rate"]
+
+
+def test_augmented_copies_of_searched_images_are_never_tested(tmp_path):
+    random, sources = np.random.default_rng(0), [texture(seed, 96) for seed in range(30)]
+    for at, source in enumerate(sources):
+        save(tmp_path / f"first/{'ab'[at % 2]}/{at}.png", source)
+        save(tmp_path / f"second/{'ab'[at % 2]}/{at}.png", augmented(source, random))
+    options = OPTIONS | {"model": "hqcnn"}
+    config = qx.search(tmp_path / "first", out=tmp_path / "search", trials=1, **options).config
+    train = {"folds": 2, "seeds": [0], "quiet": True}
+    tested = [
+        set(qx.train(tmp_path / name, out=tmp_path / f"run-{name}", config=config, **train).predictions["image"])
+        for name in ("first", "second")
+    ]
+    assert len(tested[0]) == 18
+    assert tested[0] == tested[1]
+    alone = qx.train(tmp_path / "first", out=tmp_path / "run", config=shutil.copy(config, tmp_path), **train)
+    assert set(alone.predictions["image"]) == tested[0]
+    assert "recognised by their hashes, which miss" in alone.report.read_text()
 
 
 def test_a_search_resumes_without_training_anything_again(searched, data, tmp_path, monkeypatch):
@@ -75,6 +97,7 @@ def test_a_search_resumes_without_training_anything_again(searched, data, tmp_pa
         qx.search(data, out=tmp_path / "run", trials=8, **OPTIONS)
     with pytest.raises(qx.QuanvexError, match="Did you mean 'cnn'"):
         qx.train(data, out=tmp_path / "next", config=longer.config, quiet=True)
+    longer.config.unlink()
     with pytest.raises(qx.QuanvexError, match="another kind of run"):
         qx.train(data, out=tmp_path / "run", model="hqcnn", quiet=True)
 

@@ -69,7 +69,7 @@ def two_stages(count: int) -> list[int]:
 
 def _whole_patches(name: str, size: int) -> int:
     """Round a size up to whole patches, for a model that cuts the image into patches and would drop the rest."""
-    first = next((module for module in _template(name, size).modules() if isinstance(module, nn.Conv2d)), None)
+    first = next((module for module in _untried(name, size).modules() if isinstance(module, nn.Conv2d)), None)
     if first is None or first.kernel_size != first.stride:
         return size
     return math.ceil(size / first.stride[0]) * first.stride[0]
@@ -78,9 +78,8 @@ def _whole_patches(name: str, size: int) -> int:
 class Backbone(nn.Module):
     """(N, 3, size, size) in [0, 1] to (N, channels, h, w). A smaller image is enlarged to `size`.
 
-    With `two_depths`, the maps of the `stages` are stacked, each normalised per
-    position. `trained_share` is the share of the weight tensors, counted from the end, that fine-tuning may change, at
-    `rate_scale` times the learning rate.
+    With `two_depths`, the maps of the `stages` are stacked, each normalised per position. `trained_share` is the share
+    of the weight tensors, counted from the end, that fine-tuning may change, at `rate_scale` times the learning rate.
     """
 
     mean: Tensor
@@ -155,14 +154,25 @@ def _create(name: str, size: int, **options: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=3)
+def _untried(name: str, size: int) -> Any:
+    with _size_refused(name, size):
+        return _create(name, size)
+
+
+@functools.lru_cache(maxsize=3)
 def _template(name: str, size: int) -> Any:
+    model = _untried(name, size)
+    with _size_refused(name, size), torch.no_grad():
+        model.forward_features(torch.zeros(1, 3, size, size))
+    return model
+
+
+@contextmanager
+def _size_refused(name: str, size: int) -> Iterator[None]:
     try:
-        model = _create(name, size)
-        with torch.no_grad():
-            model.forward_features(torch.zeros(1, 3, size, size))
+        yield
     except Exception as error:  # each architecture refuses a size in its own way
         raise QuanvexError(f"The backbone {name} cannot take {size}x{size} images: {_brief(error)}") from error
-    return model
 
 
 @functools.lru_cache(maxsize=3)

@@ -28,15 +28,19 @@ def fingerprint(dataset: Dataset, stored: pd.DataFrame | None) -> str:
     return digest(contents, images[["image", "label", "patient", "modality", "case"]].to_numpy().tolist())
 
 
-def as_format_1(plan: Plan) -> Plan:
-    """Return the plan as format 1 had it, so that the same settings find their stored experiment."""
+def without_backbone_details(plan: Plan) -> dict[str, Any]:
+    """Describe a plan so that the same settings give the same in both formats, and find their stored experiment.
+
+    Format 2 names a backbone's stages and rounds its size up to whole patches, which may change the pooling's input.
+    """
     plan = plan.model_copy(deep=True)
     for branch in plan.branches:
         for described in branch.layers:
-            if described["layer"] == "Backbone":
-                described.pop("stages", None)
-                described["size"] = branch.preprocessing.size
-    return plan
+            for key in {"Backbone": ("stages", "size"), "AttentionPool": ("tokens", "width")}.get(
+                described["layer"], ()
+            ):
+                described.pop(key, None)
+    return plan.model_dump(mode="json")
 
 
 def with_stages(plan: Plan) -> Plan:

@@ -79,7 +79,9 @@ class Plan(_Value):
                 update={"stretch": not reading.keeps_scale(branch.modality)}
             )
             branches.append(branch.model_copy(update={"preprocessing": preprocessing}))
-        return self.model_copy(update={"branches": branches})
+        fixed_scale = not all(branch.preprocessing.stretch for branch in branches)
+        training = self.training.model_copy(update={"norms_from_data": fixed_scale})
+        return self.model_copy(update={"branches": branches, "training": training})
 
     def under(self, noise: Noise) -> "Plan":
         """With this noise on every circuit."""

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from quanvex.arrays import is_intact
 from quanvex.files import digest
 from quanvex.models.layers import pretrained
-from quanvex.models.migrate import as_format_1
+from quanvex.models.migrate import without_backbone_details
 from quanvex.models.plan import Branch
 from quanvex.models.saved import save_weights, weights_path
 from quanvex.progress import Reporter
@@ -49,19 +50,18 @@ class Pending:
 
 def joining(manifest: Manifest, new: Experiment) -> Experiment:
     """The run's own record of this experiment if it has one, else `new` under a name that is free."""
-    plans = {name: member.plan.model_dump(mode="json") for name, member in new.members.items()}
-    accepted = [plans]
-    if manifest.reading.format_1:
-        accepted.append(
-            {name: as_format_1(member.plan).model_dump(mode="json") for name, member in new.members.items()}
-        )
+
+    def plans(experiment: Experiment) -> dict[str, Any]:
+        if manifest.reading.format_1:
+            return {name: without_backbone_details(member.plan) for name, member in experiment.members.items()}
+        return {name: member.plan.model_dump(mode="json") for name, member in experiment.members.items()}
+
     same_model = [old for old in manifest.experiments if old.model == new.model]
     for old in same_model:
-        stored = {name: member.plan.model_dump(mode="json") for name, member in old.members.items()}
-        if old.shown.items() <= new.shown.items() and stored in accepted:  # a recipe may have gained settings since
+        if old.shown.items() <= new.shown.items() and plans(old) == plans(new):  # a recipe may have gained settings
             return old
     if any(old.variant == new.variant for old in same_model):  # the recipe, or a file that it reads, has changed
-        return new.model_copy(update={"variant": f"{new.variant}~{digest(plans)[:4]}"})
+        return new.model_copy(update={"variant": f"{new.variant}~{digest(plans(new))[:4]}"})
     return new
 
 

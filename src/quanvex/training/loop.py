@@ -20,6 +20,8 @@ from quanvex.training.settings import Training
 
 Inputs = Callable[[np.ndarray], Tensor]  # from sample indices to a batch on the CPU
 
+_BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d)
+
 
 @dataclass(frozen=True)
 class History:
@@ -42,6 +44,7 @@ def fit(
     batches = count_batches(len(train), training.batch_size)
     schedule = make_schedule(optimiser, training.schedule, batches * training.epochs)
     penalties = [layer.penalty for layer in model.modules() if hasattr(layer, "penalty")]
+    norms = [layer for layer in model.modules() if training.norms_from_data and isinstance(layer, _BATCH_NORMS)]
     targets = torch.as_tensor(labels)
     weights = _class_weights(targets, train, training.balanced)
 
@@ -53,6 +56,8 @@ def fit(
         totals = torch.zeros(2, device=device)
         model.train()
         for batch in np.array_split(train[torch.randperm(len(train)).numpy()], batches):
+            for norm in norms:  # A plain mean of the first ten batches, and then PyTorch's own moving one.
+                norm.momentum = max(0.1, 1 / (1 + int(norm.num_batches_tracked or 0)))
             target = targets[batch].to(device)
             with precision(device, training.mixed_precision):
                 logits = model(inputs(batch).to(device)).float()

@@ -24,3 +24,6 @@ class Training(BaseModel):
     keep: Literal["accuracy", "balanced_accuracy", "auc", "loss", "last"] = "loss"  # the epoch that is best at this
     patience: int | None = None  # stop after so many epochs without a better one
     mixed_precision: bool = False  # bfloat16, where the processor is fast at it
+    # Batch norms start from the first batches' statistics. Their usual start, a variance of 1, takes a hundred steps
+    # to forget where the inputs vary little, as CT on a fixed scale does.
+    norms_from_data: bool = False

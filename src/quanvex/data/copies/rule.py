@@ -6,7 +6,7 @@ import numpy as np
 
 from quanvex.data.copies.registration import agreement, coarse_correlation, flipped, whole_correlation
 
-_SMALL, _TINY = 100, 48  # pixels on the shorter side of an image
+_SMALL, _TINY = 256, 48  # pixels on the shorter side of an image
 _SAME = 0.98  # a correlation
 
 
@@ -24,7 +24,7 @@ def decide(
     # Turning or compressing a small image costs it more of its detail.
     if score >= (0.75 if side < _SMALL and not strangers else 0.85):
         return Decision(score, True)
-    if (unmoved := flipped(moving, transform)) is None or coarse_correlation(fixed, unmoved) < _SAME:
+    if (unmoved := flipped(moving, transform)) is None or (glance := coarse_correlation(fixed, unmoved)) < _SAME:
         return Decision(score, False)
     # Neighbouring slices lie in one place, are the same at a glance, and share a part of their detail.
     if side < _TINY:
@@ -36,4 +36,4 @@ def decide(
     if score >= least and not strangers:
         return Decision(score, True)
     # An image that is nearly all outline, such as a drawing, has to be the same throughout.
-    return Decision(score, whole_correlation(fixed, unmoved) >= _SAME)
+    return Decision(score, glance >= 0.995 and whole_correlation(fixed, unmoved) >= _SAME)
