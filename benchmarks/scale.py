@@ -1,9 +1,11 @@
 """Time and memory at 10,000 and 100,000 images: `python benchmarks/scale.py [SMALL LARGE]`. Linux only.
 
 The images are 64x64 phantom scans, ten to a patient. They resemble each other as real head scans do, so that the search
-for copies has near misses to rule out. Each command starts with an empty cache.
+for copies has near misses to rule out. Each command starts with an empty cache. With `--against SRC`, the `src` folder
+of another checkout, that one's `inspect` takes turns with this one's.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -16,10 +18,10 @@ from quanvex.data.phantoms import draw_phantoms
 QUANVEX = Path(sys.executable).with_name("quanvex")
 
 
-def measure(cache, *arguments):
+def measure(cache, *arguments, source=None):
     """Seconds, and peak resident memory in GB."""
     start = time.perf_counter()
-    environment = os.environ | {"QUANVEX_CACHE": str(cache)}
+    environment = os.environ | {"QUANVEX_CACHE": str(cache)} | ({"PYTHONPATH": source} if source else {})
     process = subprocess.Popen([QUANVEX, *arguments], env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -28,18 +30,28 @@ def measure(cache, *arguments):
 
 
 if __name__ == "__main__":
-    small, large = map(int, sys.argv[1:] or [10_000, 100_000])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("sizes", nargs="*", type=int, default=[10_000, 100_000])
+    parser.add_argument("--against")
+    options = parser.parse_args()
+    small, large = options.sizes
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         header, *rows = draw_phantoms(folder, patients=large // 10, slices=10).read_text().splitlines()
         # One supplied split, so that "one epoch" is one epoch of the model and of each control.
         rows = [f"{row},{'train' if at // 30 % 5 else 'test'}" for at, row in enumerate(rows)]
         seconds = {}
-        for count in (300, small, large):  # the first compiles the kernels
+        for count in (300, small, large):  # the first warms the imports
             table = folder / f"{count}.csv"
             table.write_text("\n".join([f"{header},split", *rows[:count]]))
             seconds[count], memory = measure(folder / f"c{count}", "inspect", table, "--out", folder / f"i{count}")
             print(f"inspect, {count:,} images: {seconds[count]:.1f} s, {memory:.2f} GB", flush=True)
+            if options.against:
+                arguments = ["inspect", table, "--out", folder / f"j{count}"]
+                other, memory = measure(folder / f"d{count}", *arguments, source=options.against)
+                print(
+                    f"  the other: {other:.1f} s, {memory:.2f} GB; a ratio of {seconds[count] / other:.2f}", flush=True
+                )
         print(f"{large // small} times the images take {seconds[large] / seconds[small]:.1f} times as long", flush=True)
         one_epoch = ["--model", "hqcnn", "--set", "epochs=1", "--seeds", "0"]
         spent, memory = measure(folder / "cache", "train", table, *one_epoch, "--out", folder / "run")

@@ -40,12 +40,9 @@ def list_images(entries: Sequence[Entry], reporter: Reporter, *, axial: bool = F
     opened = in_parallel(lambda part: [_open(path, axial) for path in paths[part]], parts)
     results = [result for part in reporter.track(opened, "Reading headers", len(parts)) for result in part]
     files = dict(zip(paths, results, strict=True))
-    columns: dict[str, list[object]] = {}
-    for entry in entries:
-        for row in _rows(entry, files[entry.path]):
-            for name, value in row.items():
-                columns.setdefault(name, []).append(value)
-    return pd.DataFrame(columns, dtype=object).astype({"frame": int, "width": int, "height": int, "hounsfield": bool})
+    rows = (tuple(row.values()) for entry in entries for row in _rows(entry, files[entry.path]))
+    images = pd.DataFrame(rows, columns=list(next(_rows(entries[0], files[entries[0].path]))), dtype=object)
+    return images.astype({"frame": int, "width": int, "height": int, "hounsfield": bool})
 
 
 def _rows(entry: Entry, file: _File) -> Iterator[dict[str, object]]:

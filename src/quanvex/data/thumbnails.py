@@ -1,5 +1,6 @@
 """Small grey versions of the images, on which copies and blank images are found."""
 
+import cv2
 import numpy as np
 
 from quanvex.data.preprocessing import grey, resize
@@ -13,10 +14,13 @@ _LEAST_RANGE = 2e-3  # half of an 8-bit grey level
 
 def thumbnail(image: np.ndarray) -> np.ndarray:
     """Shrink an (H, W) or (H, W, 3) image in [0, 1] to one `THUMBNAIL`. A blank image becomes black."""
-    small = resize(grey(image), SIDE)
-    low, high = small.min(), small.max()
+    plane = grey(image)
+    # Both take the mean over the area. OpenCV's is quicker, and does so only where it shrinks.
+    shrinks = min(plane.shape) >= SIDE
+    small = cv2.resize(plane, (SIDE, SIDE), interpolation=cv2.INTER_AREA) if shrinks else resize(plane, SIDE)
+    low, high, _, _ = cv2.minMaxLoc(small)
     gain = 255 / (high - low) if high - low >= _LEAST_RANGE else 0
-    return np.array((np.rint((small - low) * gain), image.shape[:2]), THUMBNAIL)
+    return np.array((cv2.convertScaleAbs(small, alpha=gain, beta=-low * gain), image.shape[:2]), THUMBNAIL)
 
 
 def is_blank(thumbnails: np.ndarray) -> np.ndarray:

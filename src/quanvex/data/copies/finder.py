@@ -15,7 +15,7 @@ from quanvex.data.copies.rule import decide
 from quanvex.data.decoding import in_parallel
 from quanvex.data.thumbnails import is_blank, is_sparse
 
-_LEAST_PEAK = 0.4
+_LEAST_PEAK = 0.45  # of the spectra's correlation
 _BATCH = 32  # pairs
 
 
@@ -34,7 +34,7 @@ def find_copies(thumbnails: np.ndarray, patients: np.ndarray) -> np.ndarray:
 
     `patients` holds a number for each patient, and -1 where that is unknown.
     """
-    return Finder(thumbnails, patients).sets()
+    return Finder(thumbnails, patients).run()
 
 
 def copies_of(known: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def copies_of(known: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
     if not len(known):
         return np.zeros(len(thumbnails), bool)
     both = np.concatenate([known, thumbnails])
-    sets = Finder(both, np.full(len(both), -1), known=len(known)).sets()
+    sets = Finder(both, np.full(len(both), -1), known=len(known)).run()
     return sets[len(known) :] == sets[0]
 
 
@@ -51,18 +51,19 @@ class Finder:
 
     def __init__(self, thumbnails: np.ndarray, patients: np.ndarray, *, known: int = 0) -> None:
         self._thumbnails, self._patients, self._known = thumbnails, patients, known
-        self._sets = np.arange(len(thumbnails))
-        self._sets[:known] = 0
+        self.sets = np.arange(len(thumbnails))
+        self.sets[:known] = 0
         # A nearly empty slice says nothing about whose it is: it may join other images, but never two patients.
         sparse = np.concatenate([is_sparse(thumbnails[part]) for part in shards(len(thumbnails))])
         self._rows = np.flatnonzero(~is_blank(thumbnails) & ~(sparse & (patients >= 0)))
         self._outline = common_outline(thumbnails, self._rows)
         self._tried: set[tuple[int, int]] = set()
 
-    def sets(self) -> np.ndarray:
+    def run(self) -> np.ndarray:
+        """Search, and return the number of each thumbnail's set."""
         for _ in self.comparisons():
             pass
-        return self._sets
+        return self.sets
 
     def comparisons(self) -> Iterator[Comparison]:
         """Search, and yield each pair that gets as far as a decision. The result does not depend on threads."""
@@ -73,23 +74,23 @@ class Finder:
         index = Index(self._thumbnails, self._rows)
         views = np.flatnonzero(index.images >= self._known)
         while len(views):
-            candidates = index.nearest(views, self._sets[index.images])
+            candidates = index.nearest(views, self.sets[index.images])
             yield from self._try_best_first(index, views, _ranked(index, views, candidates))
             # An image with many copies may have more, so it looks again if every candidate proved to be one.
-            sets = self._sets[index.images]
+            sets = self.sets[index.images]
             views = views[((candidates >= 0) & (sets[candidates] == sets[views, None])).all(1)]
 
     def _try_best_first(self, index: Index, views: np.ndarray, candidates: np.ndarray) -> Iterator[Comparison]:
         """Try each view's candidates until one proves to be no copy, since a copy seldom ranks below a stranger."""
         going_on = np.ones(len(views), bool)
         for others in candidates.T:
-            sets = self._sets[index.images]
+            sets = self.sets[index.images]
             asking = going_on & (others >= 0) & (sets[views] != sets[others])
             wanted = np.sort(np.column_stack([views[asking], others[asking]]), axis=1)
             new = sorted(set(map(tuple, wanted.tolist())) - self._tried)
             self._tried.update(new)
             yield from self._join(lambda pairs: self._compare_registered(index, pairs), np.array(new, int))
-            sets = self._sets[index.images]
+            sets = self.sets[index.images]
             going_on &= sets[views] == sets[others]
 
     def _join(self, compare: Callable[[np.ndarray], list[Comparison]], pairs: np.ndarray) -> list[Comparison]:
@@ -97,9 +98,9 @@ class Finder:
         batches = [pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH)]
         compared = [comparison for batch in in_parallel(compare, batches) for comparison in batch]
         if copies := [comparison[:2] for comparison in compared if comparison.copies]:
-            ends = tuple(self._sets[np.array(copies).T])
-            links = coo_array((np.ones(len(copies), bool), ends), shape=(len(self._sets),) * 2)
-            self._sets = connected_components(links, directed=False)[1][self._sets]
+            ends = tuple(self.sets[np.array(copies).T])
+            links = coo_array((np.ones(len(copies), bool), ends), shape=(len(self.sets),) * 2)
+            self.sets = connected_components(links, directed=False)[1][self.sets]
         return compared
 
     def _compare_unmoved(self, pairs: np.ndarray) -> list[Comparison]:
@@ -124,6 +125,6 @@ class Finder:
 def _ranked(index: Index, views: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Order each view's candidates by how well their spectra match, with -1 for those that do not."""
     pairs = np.column_stack([views.repeat(candidates.shape[1]), candidates.ravel()])
-    peaks = np.concatenate(list(in_parallel(lambda part: index.poses(pairs[part]).peaks, shards(len(pairs)))))
+    peaks = np.concatenate([index.poses(pairs[part]).peaks for part in shards(len(pairs))])
     peaks = np.where(candidates >= 0, peaks.reshape(candidates.shape), 0)
     return np.take_along_axis(np.where(peaks >= _LEAST_PEAK, candidates, -1), np.argsort(-peaks, 1, kind="stable"), 1)

@@ -33,6 +33,8 @@ _DISTANCE = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, SIDE, dtype=np.float32)] 
 # The rim fades out, since that is where crops and the empty corners of a turned image differ.
 _FADE = 0.5 + 0.5 * np.cos(np.pi * np.clip(_DISTANCE - 0.25, 0, 1))
 _RADIAL_FADE = np.sqrt(np.sin(np.linspace(0, np.pi, _RADII + 2, dtype=np.float32)[1:-1, None]))
+_ZOOM_PHASES = np.exp(1j * np.pi * np.outer(_RADIAL, _ZOOMS) / _RADII).astype(np.complex64)
+_TURN_PHASES = np.exp(-2j * np.pi * np.outer(range(_TURNS), range(1, _ANGULAR + 1)) / _TURNS).astype(np.complex64)
 
 
 class Poses(NamedTuple):
@@ -86,15 +88,15 @@ class Index:
         found = np.full((len(views), CANDIDATES), -1)
         for start in range(0, len(views), _TILE):
             asking = views[start : start + _TILE]
-            queries, rows, any_joined = self._descriptors[asking], np.arange(len(asking)), joined[asking].any()
+            queries, rows = self._descriptors[asking], np.arange(len(asking))
+            with_copies = np.flatnonzero(joined[asking])
             winners, scores = np.empty((len(asking), blocks), int), np.empty((len(asking), blocks), np.float32)
             for block, descriptors in enumerate(members):
                 similarities = queries @ descriptors
-                if any_joined:
-                    similarities[sets[asking, None] == sets[block::blocks]] = -np.inf
-                else:
-                    inside = asking % blocks == block
-                    similarities[inside, asking[inside] // blocks] = -np.inf
+                inside = asking % blocks == block
+                similarities[inside, asking[inside] // blocks] = -np.inf
+                row, column = np.nonzero(sets[asking[with_copies], None] == sets[block::blocks])
+                similarities[with_copies[row], column] = -np.inf
                 best = similarities.argmax(1)
                 winners[:, block], scores[:, block] = best * blocks + block, similarities[rows, best]
             order = np.argsort(-scores, axis=1, kind="stable")[:, :CANDIDATES]
@@ -105,11 +107,11 @@ class Index:
     def poses(self, pairs: np.ndarray) -> Poses:
         """Correlate the log-polar spectra of (pairs, 2) views, over every turn and zoom, mirrored or not."""
         first, second = self._harmonics[pairs[:, 0]].conj(), self._harmonics[pairs[:, 1]]
-        products = np.stack([first * second, first * second[:, ::-1].conj()], 1)
-        by_zoom = np.exp(1j * np.pi * np.outer(_ZOOMS, _RADIAL) / _RADII).astype(np.complex64) @ products
-        phases = np.exp(-2j * np.pi * np.outer(np.arange(_TURNS), np.arange(1, _ANGULAR + 1)) / _TURNS)
+        products = np.stack([first * second, first * second[:, ::-1].conj()], 1).mT
+        by_zoom = (products.reshape(-1, len(_RADIAL)) @ _ZOOM_PHASES).reshape(-1, _ANGULAR, len(_ZOOMS)).mT
         # The real part of a complex product, as a real one.
-        surface = (by_zoom.view(np.float32) @ phases.astype(np.complex64).view(np.float32).T).reshape(len(pairs), -1)
+        surface = by_zoom.reshape(-1, _ANGULAR).view(np.float32) @ _TURN_PHASES.view(np.float32).T
+        surface = surface.reshape(len(pairs), -1)
         best = surface.argmax(1)
         mirrored, zoom, turn = np.unravel_index(best, (2, len(_ZOOMS), _TURNS))
         peaks = surface[np.arange(len(pairs)), best]
