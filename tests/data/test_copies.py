@@ -10,6 +10,7 @@ import quanvex as qx
 from quanvex.data import decoding
 from quanvex.data.audit import Audit
 from quanvex.data.copies import copies_of, find_copies
+from quanvex.data.copies.cells import Cells
 from quanvex.data.dataset import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.splits import honest_splits
@@ -89,6 +90,18 @@ def test_an_image_with_more_copies_than_candidates_keeps_them_all():
     pair = [tissue(0), augmented(tissue(0), random)]
     images = [image + random.normal(0, 0.002, image.shape) for image in pair for _ in range(20)]
     assert copies([*images, *map(tissue, range(1, 20))]) == [0] * 40 + list(range(1, 20))
+
+
+@pytest.mark.parametrize(("compared", "least"), [(8192, 1), (2048, 0.9)])
+def test_cells_find_the_nearest_of_another_set_as_brute_force_does(compared, least):
+    random = np.random.default_rng(0)
+    vectors = np.tile(random.normal(size=(2001, 32)), (3, 1)) + random.normal(0, 0.4, (6003, 32))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    sets, asking = np.r_[np.arange(2001), np.arange(4002)], np.arange(0, 6003, 7)
+    expected = np.where(sets[asking, None] == sets, -1, vectors[asking] @ vectors.T).argmax(1)
+    found, _ = Cells(vectors, compared=compared, depth=2).nearest(asking, sets, 4)
+    assert (found[:, 0] == expected).mean() >= least
+    assert not (sets[found] == sets[asking, None]).any()
 
 
 def test_line_drawings_are_copies_only_if_they_are_the_same():

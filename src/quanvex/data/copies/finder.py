@@ -76,9 +76,9 @@ class Finder:
         while len(views):
             candidates = index.nearest(views, self.sets[index.images])
             yield from self._try_best_first(index, views, _ranked(index, views, candidates))
-            # An image with many copies may have more, so it looks again if every candidate proved to be one.
+            # An image with several copies may have more than one search returns, so it looks again beyond its set.
             sets = self.sets[index.images]
-            views = views[((candidates >= 0) & (sets[candidates] == sets[views, None])).all(1)]
+            views = views[((candidates >= 0) & (sets[candidates] == sets[views, None])).sum(1) > 1]
 
     def _try_best_first(self, index: Index, views: np.ndarray, candidates: np.ndarray) -> Iterator[Comparison]:
         """Try each view's candidates until one proves to be no copy, since a copy seldom ranks below a stranger."""

@@ -14,12 +14,13 @@ import numpy as np
 from scipy import fft
 
 from quanvex.data.cache import shards
+from quanvex.data.copies.cells import Cells
 from quanvex.data.copies.planes import about_centre, coarseness, detail, warp
 from quanvex.data.decoding import in_parallel
 from quanvex.data.thumbnails import SIDE
 
-CANDIDATES = 8  # for each view, in one search
-
+_CANDIDATES = 8  # for each view, in one search
+_LEAST_COMPARED = 16_000  # views, or a fifth of them
 _PADDED = 96  # The spectrum is sampled more finely than the image gives it, so that it can be interpolated.
 _RADII, _ANGLES = 24, 48  # of the log-polar grid, whose angles cover half a turn
 _RADIAL = np.arange(-7, 8)  # the harmonics that are kept along the radius
@@ -27,7 +28,6 @@ _ANGULAR = 16  # and along the angle, from the first on: what is the same at eve
 _ZOOMS = np.arange(-8, 9)  # in half steps of the grid: up to about 1.45 times, either way
 _TURNS = 96  # in half a turn
 _LEAST_SHIFT_PEAK = 0.6
-_LEAST_BLOCKS, _TILE = 64, 1024
 
 _DISTANCE = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, SIDE, dtype=np.float32)] * 2))
 # The rim fades out, since that is where crops and the empty corners of a turned image differ.
@@ -70,39 +70,15 @@ class Index:
         parts = shards(len(self.images))
         for part, harmonics in zip(parts, in_parallel(self._transformed, parts), strict=True):
             self._harmonics[part] = harmonics
-        self._descriptors = _descriptors(self._harmonics)
+        compared = max(_LEAST_COMPARED, len(self.images) // 5)
+        self._cells = Cells(_descriptors(self._harmonics), compared=compared, depth=2)
         # Harmonics that are strong in every image tell least, and are damped.
         self._harmonics /= np.sqrt(np.abs(self._harmonics).mean(0) + 1e-9)
         self._harmonics /= np.linalg.norm(self._harmonics, axis=(1, 2), keepdims=True) + 1e-9
 
     def nearest(self, views: np.ndarray, sets: np.ndarray) -> np.ndarray:
-        """Return the `CANDIDATES` most similar views for each of `views`, from other sets than its own, or -1.
-
-        `sets` has a number for each view. Every view is compared with every other, but only the best of each block of
-        views stays in the running, which is far quicker than sorting. Neighbours in the data lie in different blocks.
-        """
-        count = len(self.images)
-        blocks = min(count, max(_LEAST_BLOCKS, count // _TILE))
-        members = [np.ascontiguousarray(self._descriptors[block::blocks].T) for block in range(blocks)]
-        joined = np.bincount(sets)[sets] > 1
-        found = np.full((len(views), CANDIDATES), -1)
-        for start in range(0, len(views), _TILE):
-            asking = views[start : start + _TILE]
-            queries, rows = self._descriptors[asking], np.arange(len(asking))
-            with_copies = np.flatnonzero(joined[asking])
-            winners, scores = np.empty((len(asking), blocks), int), np.empty((len(asking), blocks), np.float32)
-            for block, descriptors in enumerate(members):
-                similarities = queries @ descriptors
-                inside = asking % blocks == block
-                similarities[inside, asking[inside] // blocks] = -np.inf
-                row, column = np.nonzero(sets[asking[with_copies], None] == sets[block::blocks])
-                similarities[with_copies[row], column] = -np.inf
-                best = similarities.argmax(1)
-                winners[:, block], scores[:, block] = best * blocks + block, similarities[rows, best]
-            order = np.argsort(-scores, axis=1, kind="stable")[:, :CANDIDATES]
-            ranked = np.take_along_axis(np.where(np.isfinite(scores), winners, -1), order, 1)
-            found[start : start + _TILE, : ranked.shape[1]] = ranked
-        return found
+        """Return the most similar views for each of `views`, from other `sets` than its own, or -1."""
+        return self._cells.nearest(views, sets, _CANDIDATES)[0]
 
     def poses(self, pairs: np.ndarray) -> Poses:
         """Correlate the log-polar spectra of (pairs, 2) views, over every turn and zoom, mirrored or not."""

@@ -8,31 +8,23 @@ import numpy as np
 from scipy.fft import dctn
 
 from quanvex.data.cache import shards
+from quanvex.data.copies.cells import Cells
 from quanvex.data.thumbnails import SIDE
 
 _FREQUENCIES = 16  # each way, of the cosine transform that stands for an image
 _ALIKE, _SAME = 0.97, 0.98  # correlations
 _CROWD = 8  # An image that so many others are like tells nothing by being like one.
-_TILE = 2048
+_COMPARED = 4096  # images; those this alike lie in the nearest few cells
 
 
 def lone_pairs(thumbnails: np.ndarray, rows: np.ndarray, *, asking: np.ndarray) -> np.ndarray:
     """Return (pairs, 2) of `rows`, each with the lower row first. One of each pair is a row where `asking` is true."""
     vectors = np.concatenate([_low_frequencies(thumbnails["pixels"][rows[part]]) for part in shards(len(rows))])
-    looked_for, most = np.flatnonzero(asking), np.clip(len(rows) // 10, 2, _CROWD)
-    crowds, pairs = np.zeros(len(rows), int), [np.empty((0, 2), int)]
-    for top in range(0, len(looked_for), _TILE):
-        queries = looked_for[top : top + _TILE]
-        for left in range(0, len(rows), _TILE):
-            correlations = vectors[queries] @ vectors[left : left + _TILE].T
-            query, other = np.divmod(np.flatnonzero(correlations >= _ALIKE), correlations.shape[1])
-            crowds[queries] += np.bincount(query, minlength=len(queries))
-            same = (correlations[query, other] >= _SAME) & (crowds[queries[query]] <= most)
-            pairs.append(np.column_stack([queries[query[same]], left + other[same]]))
-            queries = queries[crowds[queries] <= most]
-    found = np.concatenate(pairs)
-    lone = (found[:, 0] != found[:, 1]) & (crowds[found] <= most).all(1)
-    return rows[np.unique(np.sort(found[lone], axis=1), axis=0)]
+    crowd, everyone = int(np.clip(len(rows) // 10, 2, _CROWD)), np.arange(len(rows))
+    nearest, correlations = Cells(vectors, compared=_COMPARED, depth=_CROWD).nearest(everyone, everyone, crowd)
+    lone = correlations[:, -1] < _ALIKE
+    first, rank = np.nonzero((correlations >= _SAME) & (lone & asking)[:, None] & lone[nearest])
+    return rows[np.unique(np.sort(np.column_stack([first, nearest[first, rank]]), axis=1), axis=0)]
 
 
 def _low_frequencies(pixels: np.ndarray) -> np.ndarray:
