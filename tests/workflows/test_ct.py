@@ -86,3 +86,11 @@ def test_nifti_is_ct_if_it_shows_air_or_the_user_says_so(tmp_path):
         reading = load_dataset(tmp_path / "all.csv", window=given).reading
         assert [reading.window_of(name) for name in volumes] == [expected, None, None]
     assert load_dataset(tmp_path / "cropped.csv", window=(40, 80)).reading.window == (40, 80)
+
+
+def test_a_volume_of_mr_beside_ct_slices_is_not_windowed(tmp_path):
+    save_dicom(tmp_path / "a/ct", 100 * texture(0), "P1", WindowCenter=40, WindowWidth=400)
+    nibabel.save(nibabel.Nifti1Image(1000 + 2000 * texture(1)[..., None], np.eye(4)), tmp_path / "a/mr.nii")
+    dataset = load_dataset(tmp_path)
+    shown = pixels(dataset.images, dataset.reading, Preprocessing(size=64, stretch=False)) / LEVELS
+    np.testing.assert_allclose(shown[:, 0], [(100 * texture(0) + 160) / 399, texture(1)[::-1, ::-1].T], atol=2e-3)

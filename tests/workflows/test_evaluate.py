@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from augment import augmented
+from augment import augmented, fundus
 from PIL import Image
 from scans import save, texture
 from sklearn.metrics import accuracy_score
@@ -12,6 +12,7 @@ import quanvex as qx
 from quanvex.data.dataset import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.signatures import recognised, signatures
+from quanvex.data.thumbnails import thumbnail
 from quanvex.workflows.overlap import COPY, NEAR_COPY, TRAINING_PATIENT
 from quanvex.workflows.scoring import OTHER_CLASS
 
@@ -88,6 +89,13 @@ def test_a_blank_training_image_is_no_external_set(quick, tmp_path):
     run = qx.train(tmp_path, out=tmp_path / "run", **quick).path
     results = qx.evaluate(run, tmp_path, out=tmp_path / "out", quiet=True).results
     assert (results["held_out"], results["scored"]) == (True, 12)
+
+
+def test_hashes_tell_eyes_apart_that_share_an_outline():
+    eyes = [fundus(seed, 128).astype(np.float32) for seed in range(60)]
+    known = signatures(np.stack([thumbnail(eye) for eye in eyes[:30]]))
+    found = recognised(np.stack([thumbnail(eye[:, ::-1]) for eye in eyes]), known)
+    assert found.tolist() == [True] * 30 + [False] * 30
 
 
 def test_hashes_find_the_real_copies_and_no_strangers(real_data):

@@ -9,7 +9,6 @@ import pandas as pd
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import one_spelling
 from quanvex.data.labels import class_key
-from quanvex.data.reading import Reading
 from quanvex.data.splits import PaperSplit, Splits, paper_splits
 from quanvex.errors import QuanvexError, listing
 
@@ -92,7 +91,7 @@ def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
         for kind in ("notes", "hints")
     )
     windows = {name: dataset.reading.window for name, dataset in zip(names, datasets, strict=True)}
-    reading = Reading.of(windows, format_1=datasets[0].reading.format_1)
+    reading = datasets[0].reading.with_windows(windows)
     return Dataset(images, np.concatenate([dataset.thumbnails for dataset in datasets]), reading, notes, hints)
 
 

@@ -36,8 +36,8 @@ Frame = tuple[Source, int]
 
 
 def frames_of(images: pd.DataFrame, reading: Reading) -> list[Frame]:
-    rows = zip(images["path"], images["modality"], images["frame"].tolist(), strict=True)
-    return [(Source(path, reading.window_of(modality), reading.format_1), frame) for path, modality, frame in rows]
+    rows = zip(images["path"], reading.windows_of(images), images["frame"].tolist(), strict=True)
+    return [(Source(path, window, reading.format_1), frame) for path, window, frame in rows]
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

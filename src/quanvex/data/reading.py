@@ -25,22 +25,31 @@ class Reading(BaseModel):
 
     window: Window = None
     windows: dict[str, Window] = {}  # for modalities, in lower case, that have another
+    ct_volumes: bool = True  # False where the CT is DICOM, and the NIfTI volumes beside it hold something else.
     # Runs of format 1 slice every NIfTI volume axially, and stretch CT images as they do all others.
     format_1: bool = False
 
     def window_of(self, modality: str) -> Window:
         return self.windows.get(modality.casefold(), self.window)
 
+    def windows_of(self, images: pd.DataFrame) -> list[Window]:
+        """Return the window for each row of `list_images`."""
+        rows = zip(images["modality"], images["format"], strict=True)
+        return [self.window_of(modality) if self.ct_volumes or kind != "NIfTI" else None for modality, kind in rows]
+
+    def of_modality(self, modality: str) -> "Reading":
+        """Return the reading of a data set that holds this modality alone."""
+        return self.model_copy(update={"window": self.window_of(modality), "windows": {}})
+
     def keeps_scale(self, modality: str) -> bool:
         """Say whether a grey level stands for the same CT number in every image, so that none may be stretched."""
         return self.window_of(modality) is not None and not self.format_1
 
-    @staticmethod
-    def of(windows: dict[str, Window], *, format_1: bool = False) -> "Reading":
-        """Combine each modality's window. Images of no stated modality get the first."""
+    def with_windows(self, windows: dict[str, Window]) -> "Reading":
+        """Give each modality its window. Images of no stated modality get the first."""
         first = next(filter(None, windows.values()), None)
         others = {modality.casefold(): window for modality, window in windows.items() if window != first}
-        return Reading(window=first, windows=others, format_1=format_1)
+        return self.model_copy(update={"window": first, "windows": others})
 
     def describe(self) -> list[str]:
         """Return a sentence for each window."""
@@ -52,34 +61,34 @@ class Reading(BaseModel):
 
 def choose_reading(images: pd.DataFrame, given: Window) -> Reading:
     """Give each modality that holds CT the `given` window, or one from its images outside any supplied test set."""
-    modalities = {
-        str(modality): rows[rows["status"] == "ok"].drop_duplicates("path")
-        for modality, rows in images.groupby("modality")
-    }
     windows: dict[str, Window] = {}
-    for modality, files in modalities.items():
-        if given and files["hounsfield"].any():
-            windows[modality] = given
+    with_volumes, ct_volumes = [], True
+    for modality, rows in images[images["status"] == "ok"].groupby("modality"):
+        seen = rows[rows["split"] != "test"] if (rows["split"] != "test").any() else rows
+        files = seen.drop_duplicates("path")
+        dicom, volumes = files[files["hounsfield"]], files["path"][files["format"] == "NIfTI"]
+        volume_ranges = _ct_ranges(volumes)
+        if dicom.empty and not volume_ranges:
+            windows[str(modality)] = None
         else:
-            chosen = _window_for(files[files["split"] != "test"]) or _window_for(files[files["split"] == "test"])
-            windows[modality] = chosen and (given or chosen)
+            windows[str(modality)] = given or _window_for(dicom, volume_ranges)
+            ct_volumes &= bool(given or volume_ranges or volumes.empty)
+        with_volumes += [] if volumes.empty else [str(modality)]
     if given and not any(windows.values()):
         # NIfTI does not say what it holds, and a cropped or masked CT shows no air. The user's word then settles it.
-        windows |= {modality: given for modality, files in modalities.items() if (files["format"] == "NIfTI").any()}
-    return Reading.of(windows)
+        windows |= dict.fromkeys(with_volumes, given)
+    return Reading(ct_volumes=ct_volumes).with_windows(windows)
 
 
-def _window_for(files: pd.DataFrame) -> Window:
-    """Span the display windows of the files if most have one, and else their values. Return None if none is CT."""
-    dicom = files[files["hounsfield"]]
+def _window_for(dicom: pd.DataFrame, volume_ranges: list[tuple[float, float]]) -> Window:
+    """Span the display windows of the DICOM files if most have one, and else the values of those and of the volumes."""
     proposed = np.array([window for window in dicom["display_window"] if window])
     if 2 * len(proposed) > len(dicom):
         centres, widths = proposed.T
         low = min(np.quantile(centres - widths / 2, _RARE, method="lower"), _SOFT_TISSUE[0])
         high = max(np.quantile(centres + widths / 2, 1 - _RARE, method="higher"), _SOFT_TISSUE[1])
     else:
-        ranges = [(values.min(), values.max()) for values in _sampled(dicom["path"], _SAMPLED_FILES)]
-        ranges += _ct_ranges(files["path"][files["format"] == "NIfTI"])
+        ranges = [(values.min(), values.max()) for values in _sampled(dicom["path"], _SAMPLED_FILES)] + volume_ranges
         if not ranges:
             return None
         low, high = np.min(ranges), np.max(ranges)

@@ -47,7 +47,8 @@ class Seen(BaseModel):
             copies = copies_of(known, thumbnails)
         else:
             hashes = np.frombuffer(bytes.fromhex("".join(self.images)), np.uint8).reshape(-1, BYTES)
-            copies = recognised(thumbnails, hashes)
+            # A run of format 1 has to get the splits that it began with.
+            copies = recognised(thumbnails, hashes, mind_crowds=not dataset.reading.format_1)
             notes.append(f"Without the search's thumbnails, its images were recognised by their hashes, {MISSED}.")
         seen = copies.reshape(len(dataset), -1).any(1)
         seen |= dataset.images["patient"].map(_hashed).isin(self.patients).to_numpy()

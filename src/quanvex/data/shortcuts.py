@@ -82,6 +82,10 @@ def _check(dataset: Dataset, cue: str, exact: np.ndarray, broad: np.ndarray) -> 
     worst = int((among / totals).argmax())
     # Tested on one image per group and kind, since a patient's slices are not independent.
     _, first = np.unique(in_group, return_index=True)
-    table = pd.crosstab(unusual[first], labels[first])
-    found = score > 1 / classes + 0.1 or (min(table.shape) > 1 and chi2_contingency(table).pvalue < 0.001)
+
+    def chance_of(values: np.ndarray, *, correction: bool) -> float:
+        return chi2_contingency(pd.crosstab(values[first], labels[first]), correction=correction).pvalue
+
+    predicts = score > 1 / classes + 0.1 and chance_of(kinds, correction=False) < 0.05
+    found = predicts or chance_of(unusual, correction=True) < 0.001
     return Shortcut(cue, score, 1 / classes, int(unusual.sum()), dataset.classes[worst], int(among[worst]), bool(found))

@@ -19,6 +19,8 @@ _SIDE = 32
 _BITS = 256
 BYTES = _BITS // 8
 _MOST_DIFFERENT = 28  # bits: a correlation of about 0.94 in the detail
+_ALWAYS_ALLOWED = 2  # bits, which rounding may flip
+_LEAST_CROWD = 7
 
 
 @functools.cache
@@ -43,14 +45,22 @@ def signatures(thumbnails: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([np.empty((0, BYTES), np.uint8), *hashes]), axis=0)
 
 
-def recognised(thumbnails: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """For each thumbnail, whether it or one of its flips and turns has a hash among `known`."""
+def recognised(thumbnails: np.ndarray, known: np.ndarray, *, mind_crowds: bool = True) -> np.ndarray:
+    """For each thumbnail, whether it or one of its flips and turns has a hash among `known`.
+
+    A common outline brings all hashes close. With `mind_crowds`, a copy's must therefore also be three times as close
+    as a twentieth of the others are.
+    """
     stored = np.unpackbits(known, axis=1).astype(np.float32) * 2 - 1
+    crowd = max(len(known) // 20, _LEAST_CROWD)
     found = np.zeros(len(thumbnails), bool)
-    for rows in shards(len(thumbnails)):
+    for rows in shards(len(thumbnails) if len(known) else 0):
         planes = _halved(thumbnails[rows])
-        for view in (planes, planes.mT):
-            for turns in range(4):
-                agreement = (_sides(np.rot90(view, turns, (1, 2))).astype(np.float32) * 2 - 1) @ stored.T
-                found[rows] |= (agreement >= _BITS - 2 * _MOST_DIFFERENT).any(1)
+        views = (np.rot90(view, turns, (1, 2)) for view in (planes, planes.mT) for turns in range(4))
+        agreements = functools.reduce(np.maximum, ((_sides(view) * np.float32(2) - 1) @ stored.T for view in views))
+        differences = (_BITS - agreements) / 2
+        allowed = np.full(len(planes), _MOST_DIFFERENT)
+        if mind_crowds and len(known) > crowd:
+            allowed = np.clip(np.partition(differences, crowd)[:, crowd] / 3, _ALWAYS_ALLOWED, allowed)
+        found[rows] = differences.min(1) <= allowed
     return found & ~is_blank(thumbnails)

@@ -107,7 +107,7 @@ def unchanged(images: pd.DataFrame) -> Iterator[None]:
 
 def content_key(images: pd.DataFrame, reading: Reading) -> str:
     """Names the pixels of these rows, wherever their files lie."""
-    windows = [reading.window_of(modality) for modality in images["modality"]]
+    windows = reading.windows_of(images)
     return digest(READER_VERSION, images["content"].tolist(), images["frame"].tolist(), windows, reading.format_1)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
-from quanvex.data.reading import Reading, Window
+from quanvex.data.reading import Window
 from quanvex.errors import QuanvexError
 from quanvex.files import claim_folder, require_claimable
 from quanvex.models.recipes import RECIPES
@@ -136,7 +136,7 @@ def reproduce(
 def _part(dataset: Dataset, setup: Setup) -> Dataset:
     if not setup.modality:
         return dataset
-    reading = Reading(window=dataset.reading.window_of(setup.modality), format_1=dataset.reading.format_1)
+    reading = dataset.reading.of_modality(setup.modality)
     return replace(dataset.only((dataset.images["modality"] == setup.modality).to_numpy()), reading=reading)
 
 

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_modalities
 from quanvex.data.dataset import Dataset, load_dataset, require_ct
-from quanvex.data.reading import Reading, Window
+from quanvex.data.reading import Window
 from quanvex.data.seen import Seen
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
@@ -46,7 +46,7 @@ class Request:
         for source, name in zip(data, names, strict=True):
             reading = stored.reading if stored else None
             if reading and len(data) > 1:
-                reading = Reading(window=reading.window_of(name), format_1=reading.format_1)
+                reading = reading.of_modality(name)
             dataset = load_dataset(
                 source,
                 patient_pattern=self.patient_pattern,

@@ -19,7 +19,7 @@ from quanvex.data.copies.planes import about_centre, coarseness, detail, warp
 from quanvex.data.decoding import in_parallel
 from quanvex.data.thumbnails import SIDE
 
-_CANDIDATES = 8  # for each view, in one search
+_CANDIDATES = 12  # for each view, in one search
 _LEAST_COMPARED = 16_000  # views, or a fifth of them
 _PADDED = 96  # The spectrum is sampled more finely than the image gives it, so that it can be interpolated.
 _RADII, _ANGLES = 24, 48  # of the log-polar grid, whose angles cover half a turn
@@ -27,7 +27,7 @@ _RADIAL = np.arange(-7, 8)  # the harmonics that are kept along the radius
 _ANGULAR = 16  # and along the angle, from the first on: what is the same at every angle is mostly a round outline
 _ZOOMS = np.arange(-8, 9)  # in half steps of the grid: up to about 1.45 times, either way
 _TURNS = 96  # in half a turn
-_LEAST_SHIFT_PEAK = 0.6
+_LEAST_SHIFT_PEAK = 0.5
 
 _DISTANCE = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, SIDE, dtype=np.float32)] * 2))
 # The rim fades out, since that is where crops and the empty corners of a turned image differ.
