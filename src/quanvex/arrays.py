@@ -42,6 +42,7 @@ def damaged(path: Path) -> QuanvexError:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _is_intact(path: Path, stamp: Stamp | None) -> bool:
+    """The stamp is only a key, so that a file is read again once it has changed."""
     try:
         load_arrays(path)
     except QuanvexError:

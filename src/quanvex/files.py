@@ -23,7 +23,7 @@ WRITTEN = ".quanvex-written"  # the record of the outputs in a folder
 
 Stamp = tuple[int, int, int, int]
 
-_LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|{re.escape(WRITTEN)}|.*{re.escape(PARTIAL)}")
+_LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|{re.escape(WRITTEN)}.*|.*{re.escape(PARTIAL)}")
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 

@@ -1,12 +1,16 @@
 """The one guard on every file that is written for users: what they have changed or written is never replaced."""
 
+import codecs
+import getpass
 import hashlib
 import itertools
 import os
+import re
 from pathlib import Path
 
 from quanvex.errors import QuanvexError
 from quanvex.files import WRITTEN, as_bytes, digest, file_digest, private_folder, write
+from quanvex.progress import Reporter
 
 EARLIER = "earlier"
 
@@ -19,6 +23,8 @@ class Outputs:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._record = folder, folder / WRITTEN
+        if os.path.lexists(self._record) and not os.access(self._record, os.W_OK):  # It is another account's.
+            self._record = folder / f"{WRITTEN}-{getpass.getuser()}"
 
     def require_replaceable(self, name: str, opening: str = "", *, offset: int = 0) -> None:
         """Refuse a file that was edited, or that does not begin, from `offset` on, as this kind of output does."""
@@ -33,7 +39,7 @@ class Outputs:
             if file.read(offset + len(opening))[offset:] != opening.encode():
                 raise QuanvexError(f"{path} exists and was not written by this command. Choose another name.")
 
-    def require_unedited(self, pattern: str = "*") -> None:
+    def require_unedited(self, pattern: str) -> None:
         """Refuse if any output that fits this pattern has been edited."""
         for path in sorted(self.folder.glob(pattern)):
             if self._knows(name := path.relative_to(self.folder).as_posix()):
@@ -68,15 +74,21 @@ def _entry(name: str, checksum: str) -> bytes:
 
 
 def _set_aside(path: Path, content: bytes) -> None:
-    """Keep an earlier output of which there is no record, since it may hold edits. Other columns show that it does."""
+    """Keep an earlier output that has no record, since it may hold edits. An added column shows that it does."""
     earlier = path.read_bytes()
     if earlier in (content, b""):
         return
-    if path.suffix == ".csv" and earlier.splitlines()[0] != content.splitlines()[0]:
+    if path.suffix == ".csv" and _columns(earlier) > _columns(content):
         raise _edited(path)
-    folder = private_folder(path.parent / EARLIER)
+    if not (folder := path.parent / EARLIER).exists():
+        Reporter().say(f"Earlier outputs that may hold your edits are kept in {private_folder(folder)}.")
     names = itertools.chain([path.name], (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(2)))
     path.rename(next(folder / name for name in names if not (folder / name).exists()))
+
+
+def _columns(table: bytes) -> set[bytes]:
+    """Return the headings, also after a spreadsheet has saved the file with a byte-order mark or semicolons."""
+    return set(re.split(rb"[,;]", table.removeprefix(codecs.BOM_UTF8).splitlines()[0].replace(b'"', b"")))
 
 
 def _edited(path: Path) -> QuanvexError:

@@ -177,6 +177,9 @@ def rotations(x, w):
         lambda params, x: rotations(x, params),
         lambda theta, features: rotations(features, theta),
         lambda theta, weights: rotations(theta, weights),
+        lambda input_params, theta: rotations(input_params, theta),
+        lambda params, data_params: rotations(data_params, params),
+        lambda myWeights, inputs1: rotations(inputs1, myWeights),
         lambda a, b: rotations(a, b),
     ],
 )

@@ -14,6 +14,7 @@ CAPTURE = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
 BY_PRODUCTS = [
     {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]},
     {"Modality": "MR", "SeriesDescription": "3-Plane_Loc"},
+    {"Modality": "MR", "ProtocolName": "MST_SURVEY"},
     {"Modality": "SEG", "SOPClassUID": uid.SegmentationStorage},
     {"SOPClassUID": uid.RTDoseStorage},
     {"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]},
@@ -30,6 +31,7 @@ def names(data, **options):
     [
         *["lung masks/1.png", "ManualMask/leftMask/1.png", "GT/1.png", "ground_truth/1.png", "labelsTr/1.png"],
         *["mask.png", "mask_1.png", "1_mask_2.png", "1-gt.jpg", "1_label.png", "1_manual1.png", "1_Segmentation.png"],
+        *["1_msk.png", "1_lungseg.png", "gtruth/1.png"],
     ],
 )
 def test_masks_are_left_out_of_folders_tables_and_predictions(tmp_path, study, mask):
@@ -42,6 +44,21 @@ def test_masks_are_left_out_of_folders_tables_and_predictions(tmp_path, study, m
     assert model.predict(tmp_path)["image"].tolist() == [f"{tmp_path}/{name}" for name in names(tmp_path)]
     named = model.predict([tmp_path / "a/P1/1.png", tmp_path / "a/P1" / mask])
     assert named["status"].tolist() == ["ok", "it is no scan but a mask"]
+
+
+def test_a_tables_own_rows_are_masks_only_by_their_pixels(tmp_path):
+    save_all(tmp_path, ["liver_seg4.png", "lesion_1.png"])
+    save(tmp_path / "gt_1.jpg", np.digitize(texture(5, 256), [0.5, 0.7]) / 2)
+    save(tmp_path / "tumor_2.png", 0.84 + 0.16 * texture(6))
+    (tmp_path / "labels.csv").write_text("image,label\nliver_seg4.png,a\nlesion_1.png,b\ngt_1.jpg,b\ntumor_2.png,c")
+    assert names(tmp_path) == ["lesion_1.png", "liver_seg4.png", "tumor_2.png"]
+
+
+def test_scans_that_only_resemble_by_products_are_kept(tmp_path):
+    axial = {"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"], "SeriesDescription": "LOC HEAD W/O"}
+    save_dicom(tmp_path / "a/P1.dcm", 100 * texture(0), "SITE", **axial)
+    save_dicom(tmp_path / "b/P2.dcm", 100 * texture(1), "SITE", **CAPTURE)
+    assert names(tmp_path, patient_pattern=r"P\d") == ["a/P1.dcm", "b/P2.dcm"]
 
 
 def test_a_volume_of_labels_is_a_mask(tmp_path):

@@ -148,6 +148,12 @@ def test_a_classes_only_subfolder_is_a_patient_unless_it_is_a_wrapper(tmp_path, 
     assert columns(tmp_path, "patient") == [["P1"], ["P2"], ["P3"], ["P3"], [""]]
 
 
+@pytest.mark.parametrize("folder", ["1/1", "grade_1/case_1"])
+def test_a_patients_number_may_be_that_of_the_class(tmp_path, folder):
+    save_all(tmp_path, [f"{folder}/1.png", f"{folder}/2.png", "other/case_5/1.png", "other/case_6/1.png"])
+    assert columns(tmp_path, "group") == [[0], [0], [1], [2]]
+
+
 def test_folders_are_no_classes_if_a_table_or_their_names_say_so(tmp_path):
     save_all(tmp_path / "parts", ["images_part_1/1.png", "images_part_2/2.png"])
     with pytest.raises(qx.QuanvexError, match="parts of an archive"):

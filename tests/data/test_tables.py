@@ -43,6 +43,7 @@ FORMS = {
     "synonyms": CLEAN.replace("image,label,patient", "File Name,DIAGNOSIS,Patient ID"),
     "more synonyms": CLEAN.replace("image,label,patient", "image_path,class,subject_no."),
     "longer headings": CLEAN.replace("image,label,patient", "Image (png),Label (final),anon_patient_uid"),
+    "a long ID heading": CLEAN.replace("patient", "Patient identification number"),
     "distracting columns": "\n".join(
         f"{line},{more}"
         for line, more in zip(
@@ -52,7 +53,7 @@ FORMS = {
         )
     ),
     "a note of several lines": CLEAN.replace("patient", "patient,note").replace(
-        "007", '007,"soft, round\nsee img/b.png, too"'
+        "007", '007,"soft, round\nsee img, b, c\nb"'
     ),
     "a quote within a note": CLEAN.replace("patient", "patient,note").replace("007", '007,about 2" wide'),
     "a long encoded mask": CLEAN.replace("patient", "patient,rle").replace("007", "007," + "12 7 " * 40_000),
@@ -128,7 +129,8 @@ def test_a_class_typed_in_another_case_is_one_class(folder):
         (CLEAN.replace("Ödem", "Mass; None"), "several findings"),
         (CLEAN.replace("patient", "patient_nodule_id"), "is 'patient_nodule_id' the patient's ID"),
         ('image,label,note\nimg/c.png,x,"big\nimg/b.png,y,\n', r"row 2: a quote .* column 3, so the row of img/b.png"),
-        ('note,image,label\n"big,img/c.png,x\n2",img/b.png,y\n', "row 2: a quote .* img/c.png"),
+        ('note,image,label\n"big,img/c.png,x\n2",img/b.png,y\n', "row 2: a quote .* column 1"),
+        ('image,label,note\n/old/img/c.png,x,"big\n/old/img/b.png,y,\n', "row 2: a quote"),
         ('image,label,"note\nimg/c.png,x,2"\nimg/b.png,y,\n', "row 1: a quote"),
         ("image,label\n", "no rows"),
         ("", "needs a column"),
@@ -161,6 +163,8 @@ def test_a_heading_that_only_begins_like_a_patients_id_leaves_the_case_in_force(
     [
         (["no tumor", "No_Tumor", "no tumor"], 1),
         (["+", "-", "+"], 2),
+        (["Grade I-II", "Grade III", "Grade I II"], 2),
+        (["A-B", "AB", "A"], 3),
         (["HER2+", "HER2-", "HER2"], 3),
         (["grade 1", "grade -1", "grade 1.5"], 3),
         (["carcinoma, ductal", "carcinoma, lobular", "carcinoma"], 3),

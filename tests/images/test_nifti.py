@@ -56,7 +56,8 @@ def test_every_storage_order_shows_the_same_slices_under_the_files_own_numbers(w
         ((32, 30, 6), (1, 1, 5), None, 6),
         ((6, 32, 30), (5, 1, 1), None, 6),
         ((32, 20, 30), (1, 1, 1), 1, 20),
-        ((6, 32, 30), (1, 1, 1), None, 6),
+        ((6, 32, 32), (1, 1, 1), None, 6),
+        ((6, 32, 30), (1, 1, 1), None, 30),
         ((32, 30, 28), (1, 1, 0.5), None, 28),
     ],
 )

@@ -9,7 +9,7 @@ from scans import save, save_all, texture
 
 import quanvex as qx
 from quanvex.cli import app
-from quanvex.cli.options import parse_settings
+from quanvex.cli.grids import parse_settings
 from quanvex.workflows.request import read_request
 
 QUICK = ["--model", "hqcnn", "--set", "image_size=16", "--set", "epochs=1", "--folds", "3", "--seeds", "0"]
@@ -76,7 +76,7 @@ def test_every_file_of_a_settings_file_is_looked_for_beside_it(tmp_path, monkeyp
         ("10,100", ["10", "100"]),
         ("64, 128", ["64", "128"]),
         ("0,0.01", ["0", "0.01"]),
-        *((typed, None) for typed in ["8,192", "1,024,256", "1,05"]),
+        *((typed, None) for typed in ["8,192", "1,024,256", "1,05", "2,500"]),
     ],
 )
 def test_a_comma_within_a_number_makes_no_grid(typed, values):

@@ -85,6 +85,9 @@ def test_nifti_is_ct_if_it_shows_air_or_the_user_says_so(tmp_path):
     for given, expected in [(None, (-350, 1300)), ((40, 400), (40, 400))]:
         reading = load_dataset(tmp_path / "all.csv", window=given).reading
         assert [reading.window_of(name) for name in volumes] == [expected, None, None]
+    with pytest.raises(qx.QuanvexError, match="the data has none"):
+        qx.inspect(tmp_path / "cropped.csv", out=tmp_path / "out", window=(40, 80), quiet=True)
+    nibabel.save(nibabel.Nifti1Image(60 * body, np.eye(4)), tmp_path / "mr.nii")  # now a brain's CT, without its skull
     assert load_dataset(tmp_path / "cropped.csv", window=(40, 80)).reading.window == (40, 80)
 
 

@@ -52,7 +52,7 @@ def test_an_edited_output_is_never_replaced(run, phantoms, tmp_path, command, li
     assert command(*arguments).ok
 
 
-def test_an_output_without_a_record_is_kept_aside_unless_it_has_other_columns(tmp_path):
+def test_an_output_without_a_record_is_kept_aside_unless_it_has_a_column_more(tmp_path):
     outputs = Outputs(tmp_path)
     for text in ("first", "second"):
         (tmp_path / "methods.txt").write_text(text)
@@ -62,6 +62,7 @@ def test_an_output_without_a_record_is_kept_aside_unless_it_has_other_columns(tm
     (tmp_path / "p.csv").write_text("image,status,mine\n")
     with pytest.raises(qx.QuanvexError, match="was edited"):
         outputs.write("p.csv", "image,status\n")
+    assert outputs.write("p.csv", "image,other\n").read_text() == "image,other\n"
 
 
 def test_a_kill_before_the_file_is_written_leaves_it_replaceable(tmp_path, monkeypatch):

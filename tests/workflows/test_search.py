@@ -67,6 +67,14 @@ def test_no_score_is_reported_on_a_patient_that_the_search_saw(searched, data, t
         assert rate == config["controls"][control]["learning_rate"]
 
 
+def test_another_visit_of_a_searched_patient_is_never_tested(searched, tmp_path):
+    search, seen = searched
+    table = pd.read_csv(draw_phantoms(tmp_path, patients=30, slices=1, size=32, seed=1))
+    table.assign(patient=table["patient"] + "_visit2").to_csv(tmp_path / "labels.csv", index=False)
+    study = qx.train(tmp_path, out=tmp_path / "run", config=search.config, folds=2, seeds=[0], quiet=True)
+    assert set(study.predictions["patient"].str.removesuffix("_visit2")) == set(table["patient"]) - seen
+
+
 def test_augmented_copies_of_searched_images_are_never_tested(tmp_path):
     random, sources = np.random.default_rng(0), [texture(seed, 96) for seed in range(30)]
     for at, source in enumerate(sources):

@@ -83,6 +83,13 @@ def test_a_stored_run_keeps_its_reading_and_its_splits(scans, run):
     require_same_answers()
 
 
+def test_a_stored_run_resumes_again_and_again_under_other_paths(scans):
+    table, options = pd.read_csv(scans / "data/labels.csv"), json.loads((scans / "plain.json").read_text())
+    table.assign(image=f"{scans}/data/" + table["image"]).to_csv(scans / "moved.csv", index=False)
+    qx.train(scans / "moved.csv", out=scans / "plain", **options)
+    assert qx.train(scans / "moved.csv", out=scans / "plain", dry_run=True, **options).tasks == 0
+
+
 def test_zeroed_files_of_format_1_are_noticed(stored):
     for path in (stored / "run").glob("*/*.safetensors"):
         content = path.read_bytes()

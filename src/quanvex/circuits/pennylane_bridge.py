@@ -21,8 +21,12 @@ _NAMES = {
     **{"cx": "CNOT", "cz": "CZ", "swap": "SWAP", "cswap": "CSWAP"},
 }
 _WITHOUT_EFFECT = ("Identity", "Barrier", "GlobalPhase", "Snapshot", "WireCut")
-_INPUTS = re.compile(r"x|(.*_)?(inputs?|features?|data|pixels?|patch|images?|img|samples?)(_.*)?|x_.*")
-_WEIGHTS = re.compile(r"w|(.*_|q)?(weights?|params?|parameters?|thetas?|trainable|vars?)(_.*)?|w_.*")
+# How much a word in an argument's name speaks for weights. The first that fits decides, as in `input_params`.
+_LEANINGS = {
+    "w|q?weights?|trainable": 2,
+    "x|inputs?|features?|data|pixels?|patch|images?|img|samples?": -2,
+    "q?params?|parameters?|vars?": 1,
+}
 
 
 def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | Sequence[int] = 0) -> Circuit:
@@ -76,17 +80,21 @@ def from_pennylane(function: Callable[..., Any], *, inputs: int, weights: int | 
 
 def _weights_first(function: Any) -> bool:
     """Say whether the names of the first two arguments put the weights first. Names that tell nothing do not."""
-    if not callable(function):
+    names = list(inspect.signature(function).parameters) if callable(function) else []
+    if len(names) < 2:
         return False
-    first, second, *_ = [*(name.lower() for name in inspect.signature(function).parameters), "", ""]
+    lead = _leaning(names[0]) - _leaning(names[1])
+    if lead == 1:
+        raise QuanvexError(
+            f"Of the arguments {names[0]!r} and {names[1]!r}, either could be the weights. "
+            "Call them inputs and weights."
+        )
+    return lead > 1
 
-    def leaning(name: str) -> int:
-        """Weights decide a name such as `input_weights`. `theta` alone is as often an input."""
-        if _WEIGHTS.fullmatch(name):
-            return 0 if name == "theta" else 1
-        return -1 if _INPUTS.fullmatch(name) else 0
 
-    return bool(second) and leaning(first) > leaning(second)
+def _leaning(name: str) -> int:
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return next((lean for pattern, lean in _LEANINGS.items() if any(re.fullmatch(pattern, word) for word in words)), 0)
 
 
 def _traced(function: Any, arguments: list[np.ndarray], qml: Any) -> Any:

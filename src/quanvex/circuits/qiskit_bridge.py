@@ -7,7 +7,7 @@ from typing import Any
 
 from quanvex.circuits import angles
 from quanvex.circuits.angles import Angle
-from quanvex.circuits.observables import written_sum
+from quanvex.circuits.observables import parse_observable, written_sum
 from quanvex.circuits.qubit import GATES, Circuit
 from quanvex.errors import QuanvexError, extra, listing
 
@@ -76,7 +76,7 @@ def _angle(value: Any, symbols: dict[Any, Angle], gate: str) -> Angle:
 def _observable(operator: Any, qubits: int, places: list[int]) -> str:
     """Write an observable on the circuit's qubits. `places` is where each qubit of the original circuit ends up."""
     if isinstance(operator, str):
-        return _moved(operator, places)
+        return _moved(str(parse_observable(operator, "XYZ")), places)
     info = extra("qiskit.quantum_info", "qiskit")
     if not isinstance(operator, info.SparsePauliOp | info.Pauli) or operator.num_qubits not in (qubits, len(places)):
         raise QuanvexError(
@@ -93,7 +93,7 @@ def _moved(observable: str, places: list[int]) -> str:
             raise QuanvexError(f"The observable {observable!r} names a qubit that a circuit of {len(places)} lacks.")
         return f"{factor[1]}{places[int(factor[2])]}"
 
-    return re.sub(r"([XYZxyz])\s*(\d+)", moved, observable)
+    return re.sub(r"([XYZ])(\d+)", moved, observable)
 
 
 def to_qiskit(circuit: Circuit) -> tuple[Any, list[Any]]:

@@ -1,9 +1,7 @@
 """Options that several commands share, and their parsing."""
 
-import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -58,38 +56,3 @@ def parse_seeds(text: str) -> list[int]:
         return [int(seed) for seed in text.replace(",", " ").split()]
     except ValueError:
         raise QuanvexError(f"--seeds takes whole numbers, such as 0,1,2, but got {text!r}.") from None
-
-
-def parse_settings(assignments: Sequence[str], option: str = "--set", example: str = "epochs=20") -> dict[str, Any]:
-    """Several values, by commas or by repeating, make a grid."""
-    typed: dict[str, list[str]] = {}
-    for assignment in assignments:
-        key, equals, values = assignment.partition("=")
-        if not equals:
-            raise QuanvexError(f"{option} takes KEY=VALUE, such as {example}, but got {assignment!r}.")
-        typed.setdefault(key.strip(), []).extend(_values(values, f"{option} {assignment}"))
-    return typed
-
-
-def _values(text: str, typed: str) -> list[str]:
-    """Split at commas, except those within a number: no value of a grid begins with a zero, as 024 in 1,024 would."""
-    values: list[str] = []
-    grouped = False  # The last value was written with a thousands separator.
-    for piece in text.split(","):
-        last = values[-1] if values else ""
-        follows_number = bool(re.fullmatch(r"\d+", last) and re.fullmatch(r"\d+", piece))
-        padded = follows_number and len(piece) > 1 and piece.startswith("0")
-        thousands = follows_number and len(piece) == 3 and (grouped or bool(re.fullmatch(r"[1-9]\d{0,2}", last)))
-        if padded and last == "0":
-            values[-1] = f"0.{piece}"
-        elif padded and thousands:
-            values[-1] += piece
-        elif padded or (thousands and (grouped or int(last + piece).bit_count() == 1)):
-            raise QuanvexError(
-                f"In {typed}, the comma before {piece} could be part of a number or lie between two. Write numbers "
-                "without commas. For a grid, repeat the option."
-            )
-        else:
-            values.append(piece.strip())
-        grouped = padded and thousands
-    return values

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from quanvex.cli import options
+from quanvex.cli.grids import parse_settings
 from quanvex.cli.printing import say, show_study, show_table
 
 
@@ -48,7 +49,7 @@ def train(
         out=out,
         model=model,
         circuit=circuit,
-        settings=options.parse_settings(assignments or []),
+        settings=parse_settings(assignments or []),
         config=config,
         seeds=options.parse_seeds(seeds),
         folds=folds,
@@ -96,7 +97,7 @@ def search(
         trials=trials,
         portion=portion,
         circuit=circuit,
-        settings=options.parse_settings(assignments or []),
+        settings=parse_settings(assignments or []),
         config=config,
         patient_pattern=patient_pattern,
         window=options.parse_window(window),
@@ -135,7 +136,7 @@ def reproduce(
         *data,
         out=out,
         quick=quick,
-        settings=options.parse_settings(assignments or []),
+        settings=parse_settings(assignments or []),
         seeds=None if seeds is None else options.parse_seeds(seeds),
         folds=folds,
         patient_pattern=patient_pattern,

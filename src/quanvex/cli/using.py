@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from quanvex.cli import options
+from quanvex.cli.grids import parse_settings
 from quanvex.cli.printing import say, show_table
 from quanvex.errors import QuanvexError, size_text
 
@@ -72,7 +73,7 @@ def evaluate(
         out=out,
         model=model,
         variant=variant,
-        sweep=noise or options.parse_settings(sweep or [], "--sweep", "shots=10,100"),
+        sweep=noise or parse_settings(sweep or [], "--sweep", "shots=10,100"),
         backend=backend,
         shots=shots,
         patient_pattern=patient_pattern,

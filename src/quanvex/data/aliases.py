@@ -12,15 +12,30 @@ import pandas as pd
 from quanvex.data.groups import joined
 
 _WORDS = (
-    "visit|(re)?scan|session|ses|study|exam|series|acq|run|(re)?test|repeat|time ?point|tp|baseline|bl|follow.?up|fu"
-    "|pre|post|(pre|post).?op|day|week|month|year|left|right|od|os|ct|mri?|pet|us|x.?ray"
+    "visit|(re)?scan|session|ses|study|exam|series|acq|run|(re)?test|repeat|time.?point|tp|baseline|bl|follow.?up|fu"
+    "|before|after|(pre|post)(.?op)?|day|week|month|year|left|right|od|os|[lr]?cc|[lr]?mlo|ct|mri?|pet|us|x.?ray"
 )
-_DATE = r"((19|20)\d\d[-_./]?[01]\d[-_./]?[0-3]\d|[0-3]\d[-_./]?[0-3]\d[-_./]?(19|20)\d\d)([-_ t]?[\d:]{4,8})?"
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", r"[0-3]?\d"
+_DATE = rf"""(
+    {_YEAR}[01]\d[0-3]\d | [0-3]\d[0-3]\d{_YEAR}                  # 20230115, 15012023
+    | \d\d(0[1-9]|1[0-2])[0-3]\d | [0-3]\d(0[1-9]|1[0-2])\d\d     # 230115, 150123
+    | {_YEAR}[-_./][01]?\d[-_./]{_DAY} | {_YEAR}-(0[1-9]|1[0-2])  # 2023-1-5, 2023-01
+    | {_DAY}[-./]{_DAY}[-./]\d\d(\d\d)? | {_DAY}_{_DAY}_{_YEAR}   # 15-01-23, 1/5/2023
+    | ({_DAY}\W?)?({_MONTH})[a-z]*\W?\d\d(\d\d)?                  # 15Jan2023
+)([\W_t]\d\d(\W?\d\d){{1,2}}z? | \d{{4}} | \d{{6}})?                  # and a time
+"""
 # A bare number is no suffix, since `site1_07` and `site1_08` are two people.
 _SUFFIX = re.compile(
-    rf"(?P<stem>.+?)((?<=\d)[\W_]*|[\W_]+)(({_WORDS})[\W_]?(\d{{1,3}}|[a-z])?|[vt]\d{{1,2}}|[^\W\d_])\)?"
-    rf"|(?P<dated>.+?)[\W_]+{_DATE}"
-    r"|(?P<copied>.*\d) ?\(\d+\)"
+    rf"""
+    (?P<dated>.+?) [\W_]+ (({_WORDS})[\W_]?)? {_DATE}
+    | (?P<stem>.+?) ((?<=\d)[\W_]* | [\W_]+) (
+        (\d(st|nd|rd|th)[\W_]?)? ({_WORDS}) [\W_]? (\d{{1,4}}|[a-z])?  # visit2, 1st_visit, scan_b
+        | [vt]\d{{1,2}} | m\d\d                                        # v2, t1, m06
+        | [^\W\d_]                                                    # one letter
+    ) \)?
+    | (?P<copied>.*\d) \s? \(\d+\)                                    # P07 (2)
+    """,
+    re.VERBOSE,
 )
 _FILE_ENDING = re.compile(r"\.(nii(\.gz)?|dcm|tiff?)$")  # A volume's file name stands in for a missing ID.
 _MOST_VISITS = 12
@@ -31,6 +46,12 @@ def families(patients: Iterable[str]) -> np.ndarray:
     codes, ids = pd.factorize(np.array([patient or None for patient in patients], object))
     if not len(ids):
         return codes
+    keys = [pd.factorize(np.array(column, object))[0] for column in zip(*alias_keys(ids), strict=True)]
+    return np.where(codes >= 0, joined(keys)[codes], -1)
+
+
+def alias_keys(ids: Iterable[str]) -> list[tuple[str, str]]:
+    """Return two keys for each of a cohort's distinct IDs. Those that share either may be one person."""
     names = [_FILE_ENDING.sub("", unicodedata.normalize("NFKC", text).casefold()) for text in ids]
     stems = list(map(_stem, names))
     sizes = Counter(map(_without_zeros, stems))
@@ -38,14 +59,10 @@ def families(patients: Iterable[str]) -> np.ndarray:
     def is_person(stem: str) -> bool:
         """A stem that much of the cohort shares is a naming scheme, as in `site1_20230001` or `patient_a`."""
         size = sizes[_without_zeros(stem)]
-        return 5 * size <= len(ids) or (size <= _MOST_VISITS and any(map(str.isdigit, stem)))
+        return 5 * size <= len(names) or (size <= _MOST_VISITS and any(map(str.isdigit, stem)))
 
     stems = [stem if is_person(stem) else name for stem, name in zip(stems, names, strict=True)]
-    keys = [
-        pd.factorize(np.array([key(stem) or stem for stem in stems], object))[0]
-        for key in (_without_zeros, _without_punctuation)
-    ]
-    return np.where(codes >= 0, joined(keys)[codes], -1)
+    return [(_without_zeros(stem) or stem, _without_punctuation(stem) or stem) for stem in stems]
 
 
 def roboflow_sources(images: pd.DataFrame) -> pd.Series:

@@ -6,7 +6,7 @@ from quanvex.data.patients import assign_patients
 from quanvex.images import SECONDARY_CAPTURE
 
 
-def by_products(images: pd.DataFrame) -> pd.Series:
+def by_products(images: pd.DataFrame, patient_pattern: str | None = None) -> pd.Series:
     """Say for each image what it is if it should be left out, and "" if it is a scan.
 
     A secondary capture may be a screen save or a scanned film, so it is left out only where its patient has a scan
@@ -15,8 +15,8 @@ def by_products(images: pd.DataFrame) -> pd.Series:
     kinds = images["by_product"]
     if not kinds.any():
         return kinds
-    owners = pd.Series(assign_patients(images, None)[0], index=images.index)
-    has_scan = (kinds == "").groupby([owners, images["modality"]]).transform("any")
+    owners = pd.Series(assign_patients(images, patient_pattern)[0], index=images.index)
+    has_scan = ((kinds == "") & (images["format"] == "DICOM")).groupby([owners, images["modality"]]).transform("any")
     kinds = kinds.where((kinds != SECONDARY_CAPTURE) | has_scan, "")
     return kinds.where((kinds == "").groupby(images["modality"]).transform("any"), "")
 

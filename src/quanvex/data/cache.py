@@ -52,6 +52,7 @@ def is_cached(path: Path) -> bool:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _is_intact(path: Path, stamp: Stamp | None) -> bool:
+    """The stamp is only a key, so that a file is read again once it has changed."""
     try:
         layout = np.load(path, mmap_mode="r")
         with path.open("rb") as file:

@@ -140,17 +140,19 @@ def load_dataset(
         )
     for column in ("patient", "fold", "modality", "case"):
         images[column] = one_spelling(images[column])
-    if (kinds := by_products(images)).any():
+    if (kinds := by_products(images, patient_pattern)).any():
         source.notes.append(left_out_note(kinds))
         source.left_out("are no scans", set(images["file"][kinds != ""]))
         images = images[kinds == ""].reset_index(drop=True)
-    images["label"] = settle_labels(images, classes)
+    images["label"], respelled = settle_labels(images, classes)
+    source.hints += respelled
     if labelled:
         images = _only_labelled(images, Path(data), source.hints)
     images = _without_repeats(images)
     ties = further_ties(images, patient_pattern)
     images["patient"], notes = assign_patients(images, patient_pattern)
     reading = reading or choose_reading(images, window)
+    source.hints += reading.cautions(images)
     thumbnails, images["status"] = read_thumbnails(images, reading, reporter)
     images["copy"] = copy_sets(images, thumbnails)
     images["group"] = groups(images, ties)

@@ -92,8 +92,12 @@ def _wrappers(below: dict[str, list[tuple[str, ...]]]) -> dict[str, int]:
     chains = {label: os.path.commonprefix(folders) for label, folders in below.items() if label}  # noqa: RUF071 - parts
 
     def says_nothing(folder: str, label: str) -> bool:
+        if all(folder in chain for chain in chains.values()):
+            return True
+        if any(map(str.isdigit, folder)):  # As in `grade_1/case_1`, unless the class's folder lies in itself.
+            return folder.casefold() == label.casefold() and not label.isdigit()
         words = set(re.findall(r"[^\W_]+", folder.casefold())) - set(re.findall(r"[^\W_]+", label.casefold()))
-        return all(map(_WRAPPER_WORDS.fullmatch, words)) or all(folder in chain for chain in chains.values())
+        return all(map(_WRAPPER_WORDS.fullmatch, words))
 
     counts = {label: len(list(takewhile(partial(says_nothing, label=label), chain))) for label, chain in chains.items()}
     return counts | {"": 0}

@@ -12,7 +12,7 @@ from quanvex.data.entries import split_named, tidy
 from quanvex.data.sheets import OpenQuoteError, Sheet, sheets_of
 from quanvex.errors import QuanvexError, listing
 
-_ID = "(id|ids|uid|identifier|key|hash|no|nr|num|number|code)"
+_ID = "(id|ids|uid|identifier|identification|key|hash|no|nr|num|number|code)"
 _PERSON = "(patient|subject|participant|person)"
 # Patterns for a heading without case, spaces or punctuation. The first that any heading matches decides.
 _HEADINGS = {
@@ -31,7 +31,7 @@ _HEADINGS = {
         "patient",
         f"({_PERSON}|pat|pt|subj)s?{_ID}?|pid|mrn|idpatient",
         # The heading ends with the ID: "Patient notes" and "patient_nodule_id" only begin like "patient no".
-        f".*(?<!in)(?<!out){_PERSON}(unique)?{_ID}+(anon.*|hashed|deid.*|new|orig(inal)?|[xy])?|{_ID}(of)?{_PERSON}",
+        f".*(?<!in)(?<!out){_PERSON}(unique)?{_ID}+(mrn|anon.*|hashed|deid.*|new|orig(inal)?|[xy])?|{_ID}(of)?{_PERSON}",
         "patientname",
     ],
     "fold": ["fold", f"(cv|k|test)?folds?({_ID}|index)?|cvind"],

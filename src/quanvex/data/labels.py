@@ -12,34 +12,41 @@ from quanvex.errors import QuanvexError, listing
 
 # `None` is left out, since it is a class in many tables: no finding.
 _NOT_KNOWN = re.compile(
-    r"n[/.\\]?a|nan|null|<na>|unknown|unlabell?ed|missing|tbd|todo|not(available|applicable|known)|[\W_]*|.*\?|\?.*"
+    r"n[/.\\ ]?a|nan|null|<na>|unknown|unlabell?ed|missing|tbd|todo"
+    r"|not ?(available|applicable|known)|[\W_]*|.*\?|\?.*"
 )
 _SIGNS = re.compile(r"[-+±]+")
 _ARCHIVE_PART = re.compile(r"(.*[ _-])?(part|batch|chunk|shard|fold|subset|images?|disk)[ _-]?\d+", re.IGNORECASE)
 # As MedMNIST names its sizes, and as browsers and file managers name a second copy.
-_COPY_OF = r"(copy of )?{}([_-](28|64|128|224))?([ _-]*(copy|\(\d+\))|[ -]\d)*\.npz(\.\d+)?"
+_COPY_OF = r"(copy of )?{}([_-](28|64|128|224))?([ _-]*(copy|\(\d+\))|[ _-]\d)*\.npz(\.\d+)?"
 
 
 def class_key(label: str) -> str:
-    """Return what labels share if they differ only in case, in quotes, in a closing stop or in how words are joined."""
+    """Return what labels share if they differ only in case, in quotes, in a closing stop or in what lies between words."""
     key = spelling_key(label.strip("'\"`").rstrip(".,;:!") or label)
-    return re.sub(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])|(?<=[^\W\d_])[ _]+(?=\d)", "", key)
+    # A hyphen counts as a space between letters alone, since elsewhere it may be a sign.
+    return re.sub(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])|_", " ", key)
 
 
-def settle_labels(images: pd.DataFrame, known: Sequence[str]) -> list[str]:
-    """Return each image's label, from its table, its file or its folder. `known` are a stored run's classes."""
+def settle_labels(images: pd.DataFrame, known: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return each image's label, from its table, its file or its folder, and a note on each that was spelled otherwise.
+
+    `known` are a stored run's classes.
+    """
     in_table, in_file = images["origin"] != "", _file_labels(images, known)
     # A table decides. Without one a file's own label does, since such files come in folders named for other things.
     in_folder = ~in_table & (in_file == "")
     labels = images["label"].where(in_table | in_folder, in_file)
-    _require_single_classes(labels[in_table & (labels != "")], images["origin"])
+    _require_single_classes(labels[in_table & ~labels.isin(["", *known])], images["origin"])
     folders = sorted(set(labels[in_folder]) - {""})
     if len(folders) > 1 and all(map(_ARCHIVE_PART.fullmatch, folders)):
         raise QuanvexError(
             f"The folders {listing(folders, 4)} look like the parts of an archive, and not like classes. Give the "
             "table that holds the labels as DATA. If they are classes, name the folders after them."
         )
-    return one_spelling(labels, class_key)
+    settled = one_spelling(labels, class_key)
+    changed = sorted({(written, label) for written, label in zip(labels, settled, strict=True) if written != label})
+    return settled, [f"Read the label {written!r} as {label!r}." for written, label in changed]
 
 
 def _file_labels(images: pd.DataFrame, known: Sequence[str]) -> pd.Series:

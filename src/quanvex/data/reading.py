@@ -51,6 +51,12 @@ class Reading(BaseModel):
         others = {modality.casefold(): window for modality, window in windows.items() if window != first}
         return self.model_copy(update={"window": first, "windows": others})
 
+    def cautions(self, images: pd.DataFrame) -> list[str]:
+        """Return a sentence if these images are read otherwise than the manual says."""
+        if self.format_1 and ((images["format"] == "NIfTI") & (images["volume"] != "")).any():
+            return ["This run is of format 1, so NIfTI slices are axial, and file#index counts them from the feet up."]
+        return []
+
     def describe(self) -> list[str]:
         """Return a sentence for each window."""
         windows = dict.fromkeys(filter(None, [self.window, *self.windows.values()]))
@@ -62,8 +68,8 @@ class Reading(BaseModel):
 def choose_reading(images: pd.DataFrame, given: Window) -> Reading:
     """Give each modality that holds CT the `given` window, or one from its images outside any supplied test set."""
     windows: dict[str, Window] = {}
-    with_volumes, ct_volumes = [], True
-    for modality, rows in images[images["status"] == "ok"].groupby("modality"):
+    volumes_of, ct_volumes = {}, True
+    for modality, rows in images[images["format"] != ""].groupby("modality"):
         seen = rows[rows["split"] != "test"] if (rows["split"] != "test").any() else rows
         files = seen.drop_duplicates("path")
         dicom, volumes = files[files["hounsfield"]], files["path"][files["format"] == "NIfTI"]
@@ -73,10 +79,10 @@ def choose_reading(images: pd.DataFrame, given: Window) -> Reading:
         else:
             windows[str(modality)] = given or _window_for(dicom, volume_ranges)
             ct_volumes &= bool(given or volume_ranges or volumes.empty)
-        with_volumes += [] if volumes.empty else [str(modality)]
+        volumes_of[str(modality)] = volumes
     if given and not any(windows.values()):
         # NIfTI does not say what it holds, and a cropped or masked CT shows no air. The user's word then settles it.
-        windows |= dict.fromkeys(with_volumes, given)
+        windows |= {modality: given for modality, volumes in volumes_of.items() if _may_be_ct(volumes, given)}
     return Reading(ct_volumes=ct_volumes).with_windows(windows)
 
 
@@ -109,9 +115,18 @@ def _ct_ranges(volumes: pd.Series) -> list[tuple[float, float]]:
     return ranges if 2 * with_air >= len(ranges) else []
 
 
+def _may_be_ct(volumes: pd.Series, window: tuple[float, float]) -> bool:
+    """Say no for volumes, such as most MR, that have no negative value and much that is white in the window."""
+    top = window[0] + window[1] / 2
+    return any(
+        values.min() < 0 or np.count_nonzero(values > top) <= np.count_nonzero(values) / 4
+        for values in _sampled(volumes, _SAMPLED_VOLUMES)
+    )
+
+
 def _sampled(paths: "pd.Series[Path]", count: int) -> Iterator[np.ndarray]:
     """Yield the values of up to `count` files, evenly spread. A damaged file is reported later, with its thumbnail."""
-    for path in paths.iloc[:: max(1, -(-len(paths) // count))]:
+    for path in paths.iloc[:: 1 + len(paths) // (count + 1)]:
         with suppress(ImageError):
             if (values := read_values(path)).size:
                 yield values

@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from quanvex.data.aliases import alias_keys
 from quanvex.data.cache import is_cached, store
 from quanvex.data.copies import copies_of
 from quanvex.data.dataset import Dataset
@@ -24,7 +25,7 @@ class Seen(BaseModel):
     def of(dataset: Dataset, earlier: "Seen | None", folder: Path) -> "Seen":
         """Join a data set to what an `earlier` search saw, and keep the thumbnails of both in `folder`."""
         thumbnails = dataset.thumbnails.ravel()
-        patients = {_hashed(patient) for patient in dataset.images["patient"] if patient}
+        patients = {code for hashes in _hashes(dataset).values() for code in hashes}
         images = {row.tobytes().hex() for row in signatures(thumbnails)}
         if earlier:
             patients, images = {*patients, *earlier.patients}, {*images, *earlier.images}
@@ -51,9 +52,16 @@ class Seen(BaseModel):
             copies = recognised(thumbnails, hashes, mind_crowds=not dataset.reading.format_1)
             notes.append(f"Without the search's thumbnails, its images were recognised by their hashes, {MISSED}.")
         seen = copies.reshape(len(dataset), -1).any(1)
-        seen |= dataset.images["patient"].map(_hashed).isin(self.patients).to_numpy()
+        stored = set(self.patients)
+        searched = [patient for patient, hashes in _hashes(dataset).items() if hashes & stored]
+        seen |= dataset.images["patient"].isin(searched).to_numpy()
         return np.isin(dataset.families, dataset.families[seen]), notes
 
 
-def _hashed(patient: str) -> str:
-    return digest("patient", patient.casefold())
+def _hashes(dataset: Dataset) -> dict[str, set[str]]:
+    """Return for each patient the hashes of the ID, and of what it shares with IDs that may be the same person."""
+    ids = sorted(set(dataset.images["patient"]) - {""})
+    return {
+        patient: {digest("patient", patient.casefold()), *(digest("alias", *key) for key in enumerate(keys))}
+        for patient, keys in zip(ids, alias_keys(ids), strict=True)
+    }

@@ -16,6 +16,7 @@ MAX_ROWS = 1_000_000  # that differ in a column which is read
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _SLICE = re.compile("(slice|frame)(id|idx|index|no|nr|num|number)?|z")
+_PATH = re.compile(r"(/|[A-Za-z]:[/\\]).+|\S*[^\s.]\.(png|jpe?g|tiff?|bmp|dcm|nii|gz)(#\d+)?", re.IGNORECASE)
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
@@ -42,15 +43,17 @@ def read_table(path: Path, *, labelled: bool = True) -> Listing:
     hints += [f"Columns not used: {listing(unused)}."] if unused else []
     slices = [cell for at, cell in enumerate(header) if at not in columns.values() and _SLICE.fullmatch(plain(cell))]
     hints += [f"Nothing is left in {moved_from}, so the same files beside the table are read."] if moved_from else []
-    return without_masks(Listing(entries, hints=hints, slice_column="".join(slices[:1])))
+    found = Listing(entries, hints=hints, slice_column="".join(slices[:1]))
+    return without_masks(found)
 
 
 def without_masks(found: Listing) -> Listing:
-    """Leave out the masks of each modality, unless it consists of masks."""
+    """Leave out the masks of each modality, unless it consists of masks. A row's own file is judged by its pixels."""
     files: dict[str, dict[Path, str]] = defaultdict(dict)
     for entry in found.entries:
         files[entry.modality.casefold()][entry.path] = entry.name
-    masks = {path: names[path] for names in files.values() for path in find_masks(names)}
+    listed = {entry.path for entry in found.entries if entry.origin and not entry.series}
+    masks = {path: names[path] for names in files.values() for path in find_masks(names, listed)}
     found.entries = [entry for entry in found.entries if entry.path not in masks]
     found.left_out("look like masks", masks.values())
     return found
@@ -79,19 +82,21 @@ def _distinct_rows(path: Path, table: Table, locator: Locator) -> dict[tuple[str
 
 def _require_one_row(place: str, cells: list[str], table: Table, locator: Locator) -> None:
     """A note may run over several lines. But a stray quote makes one cell of all the rows up to the next quote."""
-    delimiter = table.sheet.delimiter
-    for at, cell in enumerate(cells):
-        lines = cell.strip().splitlines()
-        if len(lines) > 1 and at in table.columns.values() and cells != table.header:
-            raise QuanvexError(f"{place}: a cell runs over several lines. Is a quote left open?")
-        pieces = (
-            piece.strip(' "') for line in lines if delimiter and delimiter in line for piece in line.split(delimiter)
+    is_header, columns, delimiter = cells == table.header, table.columns, table.sheet.delimiter
+    broken = [at for at, cell in enumerate(cells) if len(cell.strip().splitlines()) > 1]
+    if not is_header and set(broken) & set(columns.values()):
+        raise QuanvexError(f"{place}: a cell runs over several lines. Is a quote left open?")
+    if not (broken and delimiter):
+        return
+    # Each line that would be a row without the quote has all the columns that are read, and an image in its place.
+    lines = (line.split(delimiter) for line in delimiter.join(cells).splitlines())
+    names = (line[columns["image"]].strip(' "') for line in lines if len(line) > max(columns.values()))
+    images = list(islice((name for name in names if _PATH.fullmatch(name) or locator.finds(name)), 2))
+    if len(images) + is_header > 1:
+        raise QuanvexError(
+            f'{place}: a quote (") is left open in column {broken[0] + 1}, so the row of {images[-1]} is read as one '
+            "with it. Remove or close the quote."
         )
-        if len(lines) > 1 and (image := next(filter(locator.finds, pieces), None)):
-            raise QuanvexError(
-                f'{place}: a quote (") is left open in column {at + 1}, so the row of {image} is read as part of that '
-                "cell. Remove or close the quote."
-            )
 
 
 def _check_column(path: Path, name: str, cells: dict[int, str]) -> None:

@@ -13,7 +13,7 @@ _BY_CLASS = {"Segmentation": "segmentation", "RT Dose": "dose map", "RT Image": 
 # MR scanners seldom mark a localiser in its image type, so the series' name is searched as well.
 _LOCALISER_TYPE = re.compile("LOCALIZER|SCOUT")
 _LOCALISER_SERIES = re.compile(
-    r"locali[sz]er|scout|topogram|surview|scanogram|^(3.?pl(ane)?.?)?loc\b|^(smart)?survey", re.IGNORECASE
+    r"locali[sz]er|scout|topogram|surview|scanogram|\bloc\b|(?<!skeletal )survey", re.IGNORECASE
 )
 _SCREEN = re.compile(r"screen.?(save|shot)|dose.?(info|report|record)|patient.?protocol", re.IGNORECASE)
 
@@ -45,8 +45,9 @@ def _by_product(dataset: Dataset, sop_class: uid.UID) -> str:
             return kind
     if _LOCALISER_TYPE.search(image_type):
         return LOCALISER
-    # A radiograph's series may be called a scout film or a skeletal survey, and is the scan itself.
-    if modality in ("CT", "MR") and _LOCALISER_SERIES.search(series.replace("_", " ")):
+    # A radiograph's series may be called a scout film, and CT marks its slices as axial: those are scans.
+    by_name = modality == "MR" or (modality == "CT" and "AXIAL" not in image_type)
+    if by_name and _LOCALISER_SERIES.search((series or text(dataset, "ProtocolName")).replace("_", " ")):
         return LOCALISER
     if _SCREEN.search(series):
         return SCREEN_SAVE

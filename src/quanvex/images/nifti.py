@@ -143,7 +143,8 @@ def _slice_axis(header: Nifti1Header, orientation: np.ndarray) -> int:
         return int(spacings.argmax())
     if (declared := header.get_dim_info()[2]) is not None:
         return int(declared)
-    if 2 * lengths.min() < np.median(lengths):
+    shortest, middle, longest = sorted(lengths)
+    if 2 * shortest < middle == longest:  # A scanner's matrix is square, and a crop seldom is.
         return int(lengths.argmin())
     return 2
 

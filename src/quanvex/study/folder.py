@@ -29,6 +29,16 @@ from quanvex.outputs import Outputs
 
 _LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 _LOCK = ".quanvex-lock"
+# What `train` and `search` write for the user.
+_OUTPUTS = [
+    "predictions.csv",
+    "report.html",
+    "cases.html",
+    "results.json",
+    "settings.toml",
+    "trials.csv",
+    "search.html",
+]
 
 Folds = dict[str, dict[str, list[int]]]  # for each fold by its name, the rows of "train", "val" and "test"
 
@@ -105,7 +115,10 @@ class RunFolder:
         numbers = {"label": dataset.labels, "group": dataset.groups, "family": dataset.families}
         columns |= {name: values.tolist() for name, values in numbers.items()}
         folds = {f.name: {part: getattr(f, part).tolist() for part in ("train", "val", "test")} for f in splits.folds}
-        write(self.samples, as_json({"samples": columns, "folds": folds}))
+        if (
+            not dataset.reading.format_1 or self._stored_samples() is None
+        ):  # Format 1 knows its data by the first names.
+            write(self.samples, as_json({"samples": columns, "folds": folds}))
         learned = dataset.thumbnails[_learned(folds)].ravel()
         save_signatures(self.models, signatures(learned))
         if not is_cached(self._thumbnails):
@@ -189,7 +202,8 @@ class RunFolder:
         """Refuse a path that holds anything but a run, and a run whose outputs were edited."""
         if self.is_run:
             self.read()
-            self.outputs.require_unedited()
+            for name in _OUTPUTS:
+                self.outputs.require_replaceable(name)
         elif self.path.is_dir():
             require_only(self.path, lambda name: name == _LOCK)
         elif self.path.exists():

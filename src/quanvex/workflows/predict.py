@@ -122,7 +122,10 @@ class Model:
         asked_for = images["path"].isin({path.absolute() for path in named})
         images["status"] = images["status"].where(kinds == "", "it is no scan but a " + kinds)
         found.left_out("are no scans", set(images["file"][(kinds != "") & ~asked_for]))
-        for line in found.omissions:
+        if self.saved.reading.windows and self.modalities == [""]:
+            unclear = (images["format"] == "NIfTI") & (images["modality"] == "") & (images["status"] == OK)
+            images.loc[unclear, "status"] = "the model reads each modality through its own window; give it in a table"
+        for line in [*found.omissions, *self.saved.reading.cautions(images)]:
             reporter.say(f"Note: {line}")
         return images[(kinds == "") | asked_for].reset_index(drop=True)
 

@@ -76,8 +76,8 @@ def reproduce(
     mark = f".quanvex-reproduction-{paper}"
     require_claimable(folder, mark)
     Outputs(folder).require_unedited("**/*")
-    reading = read_request(paper, None, None, None, patient_pattern, window)
-    dataset = reading.load(data, RunFolder(folder / "paper"), skip_unreadable, reporter)
+    request = read_request(paper, None, None, None, patient_pattern, window)
+    dataset = request.load(data, RunFolder(folder / "paper"), skip_unreadable, reporter)
 
     additions: dict[str, Addition] = {}
     places: dict[Setup, tuple[str, Experiment]] = {}

@@ -24,7 +24,7 @@ from quanvex.models.recipes import DEFAULT_MODEL, recipe_named
 from quanvex.progress import Reporter
 from quanvex.study.folder import Experiment, Member, RunFolder
 
-_READING = TypeAdapter(tuple[str | None, Window])
+_PATTERN_AND_WINDOW = TypeAdapter(tuple[str | None, Window])
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,9 @@ def read_request(
         raise QuanvexError(f"In {config}, each control's settings go under a heading such as [controls.classical].")
     try:
         seen = None if seen is None else Seen.model_validate(seen)
-        reading = _READING.validate_python((filed.pop("patient_pattern", None), filed.pop("window", None)))
+        filed_pattern, filed_window = _PATTERN_AND_WINDOW.validate_python(
+            (filed.pop("patient_pattern", None), filed.pop("window", None))
+        )
     except ValidationError as error:
         raise QuanvexError(
             f"In {config}, seen, window or patient_pattern is damaged: {error.errors()[0]['msg']}."
@@ -115,7 +117,9 @@ def read_request(
     for values in own_settings.values():
         if len(recipe.grid(dict(grid[0]) | values)) > 1:
             raise QuanvexError(f"In {config}, a control's own setting takes one value.")
-    return Request(recipe, filed | typed, grid, own_settings, seen, patient_pattern or reading[0], window or reading[1])
+    return Request(
+        recipe, filed | typed, grid, own_settings, seen, patient_pattern or filed_pattern, window or filed_window
+    )
 
 
 def checked_seeds(seeds: Any) -> list[int]:

@@ -65,8 +65,7 @@ def train(  # type: ignore[misc]
     Calling it again finishes what is missing: further seeds, settings and models join the run. `settings` are those
     that `quanvex models` lists, and a list of values makes a grid; they override the TOML file `config`. `folds`
     replaces any supplied folds or split by cross-validation. `window` is the CT window as (centre, width), in place of
-    one chosen from the data. `cluster` is a
-    Dask scheduler's address. `notes` are shown at the top of the report.
+    one chosen from the data. `cluster` is a Dask scheduler's address. `notes` are shown at the top of the report.
     """
     started, reporter = time.perf_counter(), Reporter(quiet=quiet)
     request = read_request(model, circuit, settings, config, patient_pattern, window)
