@@ -70,7 +70,7 @@ def test_a_volume_of_labels_is_a_mask(tmp_path):
 
 
 def test_scans_with_such_words_in_their_names_and_sets_of_masks_are_kept(tmp_path):
-    scans = ["lesion/label_1.png", "lesion/roi_2.png", "normal/1.png", "with_mask/a.png"]
+    scans = ["lesion/label_1.png", "lesion/roi_2.png", "liver/liver_seg4.png", "normal/1.png", "with_mask/a.png"]
     assert names(save_all(tmp_path / "scans", scans)) == scans
     for kept in (["lesion/1.png", "normal/2.png"], ["a/1_mask.png", "b/2_mask.png"]):
         for seed, name in enumerate(kept):

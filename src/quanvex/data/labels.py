@@ -12,8 +12,8 @@ from quanvex.errors import QuanvexError, listing
 
 # `None` is left out, since it is a class in many tables: no finding.
 _NOT_KNOWN = re.compile(
-    r"n[/.\\ ]?a|nan|null|<na>|unknown|unlabell?ed|missing|tbd|todo"
-    r"|not ?(available|applicable|known)|[\W_]*|.*\?|\?.*"
+    r"n[/.\\ ]?a|nan|null|<na>|unknown|unlabell?ed|missing|tbd|todo|not ?(available|applicable|known)"
+    r"|[\W_]*|.*\?|\?.*"
 )
 _SIGNS = re.compile(r"[-+±]+")
 _ARCHIVE_PART = re.compile(r"(.*[ _-])?(part|batch|chunk|shard|fold|subset|images?|disk)[ _-]?\d+", re.IGNORECASE)

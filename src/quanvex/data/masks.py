@@ -16,7 +16,7 @@ _FOLDER = re.compile(r"mask|segs?|segmentations?|(.*[ _-])?masks", re.IGNORECASE
 _FILE = re.compile(r"((.*[ _.-])?(mask|seg|segmentation)([ _-]?\d+)?)(\.[a-z]\w*)*", re.IGNORECASE)
 # These words also occur in the names of scans, so the pixels have to agree.
 _WORD = re.compile(
-    r".*masks?|msk|m|.*segs?|segment\w*|gt|\w*truths?|label\w*|lbl|anno\w*|rois?|lesions?|nodules?|tumou?rs?|manual"
+    r".*mask.*|msk|m|.*segs?|segment\w*|gt|\w*truths?|label\w*|lbl|anno\w*|rois?|lesions?|nodules?|tumou?rs?|manual"
     r"|contours?|outlines?|delineations?|superpixels|bin|binary|targets?"
 )
 _SAMPLED = 7  # files
@@ -30,13 +30,17 @@ def find_masks(files: Mapping[Path, str], listed: Container[Path] = ()) -> set[P
     """
     parts = {path: name.split("/") for path, name in files.items()}
     shared = len(os.path.commonprefix([names[:-1] for names in parts.values()]))  # noqa: RUF071 - of parts
+    named = {path for path, names in parts.items() if _FILE.fullmatch(names[-1])}
+    # Where all the files of a folder are so named, they may be a class's scans, such as `liver_seg4.png`.
+    with_scans = {path.parent for path in files.keys() - named}
     masks = set()
     by_words = defaultdict(list)
-    for path, (*folders, file) in parts.items():
-        if path not in listed and (_FILE.fullmatch(file) or any(map(_FOLDER.fullmatch, folders[shared:]))):
+    for path, names in parts.items():
+        by_name = (path in named and path.parent in with_scans) or any(map(_FOLDER.fullmatch, names[shared:-1]))
+        if by_name and path not in listed:
             masks.add(path)
         else:
-            by_words[_telling_words("/".join([*folders[shared:], file]))].append(path)
+            by_words[_telling_words("/".join(names[shared:]))].append(path)
     if len(by_words) > 1:
         drawn = {words for words, paths in by_words.items() if _mostly_drawn(paths)}
         # If the images without such a word are drawn too, that is how this data set looks.
@@ -64,6 +68,7 @@ def _is_drawn(path: Path) -> bool:
         return False
     if len(np.unique(pixels)) <= _MOST_LEVELS:
         return True
-    # The darkest tenth of the range is the background. Four of the other levels must hold most of what is marked.
-    counts, _ = np.histogram(pixels, _MOST_LEVELS, (pixels.min() + 0.1 * np.ptp(pixels), pixels.max()))
-    return bool(np.sort(counts)[-4:].sum() > 0.75 * counts.sum())
+    # The darkest tenth of the range is the background. A few narrow bands must hold most of what is marked, and
+    # some of it must be bright: in a dark scan, the tissue fills a few bands far below its highlights.
+    counts, _ = np.histogram(pixels, 100, (pixels.min() + 0.1 * np.ptp(pixels), pixels.max()))
+    return bool(np.sort(counts)[-6:].sum() > 0.6 * counts.sum() and counts[-15:].sum() > 0.05 * counts.sum())

@@ -22,7 +22,7 @@ from quanvex.images.intensity import Window, apply_window, finite_range, from_by
 # nibabel prints each harmless header fault that it mends; what it cannot mend, it raises.
 _QUIET = logging.Logger(__name__, logging.CRITICAL)
 _CHUNK = 2**20
-_THICKER = 1.1  # times the spacing within a slice
+_THICKER = 1.2  # times the spacing within a slice
 
 
 # From a volume as stored to a view of it as (frame, row, column).
@@ -139,7 +139,8 @@ def _slice_axis(header: Nifti1Header, orientation: np.ndarray) -> int:
     lengths, spacings = np.array(_shape(header)), np.linalg.norm(header.get_best_affine()[:3, :3], axis=0)
     if lone := np.flatnonzero(lengths == 1).tolist():
         return max(lone, key=lambda axis: orientation[axis, 0])
-    if spacings.max() > _THICKER * np.median(spacings):
+    finest, between, widest = sorted(spacings)
+    if widest > _THICKER * between and widest / between > between / finest:
         return int(spacings.argmax())
     if (declared := header.get_dim_info()[2]) is not None:
         return int(declared)
