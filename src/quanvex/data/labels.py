@@ -22,7 +22,7 @@ _COPY_OF = r"(copy of )?{}([_-](28|64|128|224))?([ _-]*(copy|\(\d+\))|[ _-]\d)*\
 
 
 def class_key(label: str) -> str:
-    """Return what labels share if they differ only in case, in quotes, in a closing stop or in what lies between words."""
+    """Return what labels share if they differ only in case, quotes, a closing stop or what lies between words."""
     key = spelling_key(label.strip("'\"`").rstrip(".,;:!") or label)
     # A hyphen counts as a space between letters alone, since elsewhere it may be a sign.
     return re.sub(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])|_", " ", key)
