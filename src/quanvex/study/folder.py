@@ -1,31 +1,28 @@
 """The run folder: whose it is, who may write to it, and which models have finished in it."""
 
-import json
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from quanvex.arrays import damaged, load_arrays, save_arrays
-from quanvex.data.cache import is_cached, store
+from quanvex.arrays import load_arrays, save_arrays
 from quanvex.data.dataset import Dataset
 from quanvex.data.reading import Reading
-from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError
 from quanvex.files import PARTIAL, as_json, private_folder, require_only, write
 from quanvex.models import migrate
 from quanvex.models.plan import Plan, control_of
-from quanvex.models.saved import FORMAT, read_versioned, save_signatures
+from quanvex.models.saved import FORMAT, read_versioned
 from quanvex.outputs import Outputs
+from quanvex.study.samples import StoredSamples
 
 _LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
 _LOCK = ".quanvex-lock"
@@ -39,8 +36,6 @@ _OUTPUTS = [
     "trials.csv",
     "search.html",
 ]
-
-Folds = dict[str, dict[str, list[int]]]  # for each fold by its name, the rows of "train", "val" and "test"
 
 
 class Member(BaseModel):
@@ -92,8 +87,7 @@ class Manifest(BaseModel):
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.tasks, self.models = path, path.absolute() / "tasks", path.absolute() / "model"
-        self.samples, self._manifest = self.tasks / "samples.json", path / "run.json"
-        self._thumbnails = self.tasks / "thumbnails.npy"
+        self.samples, self._manifest = StoredSamples(self.tasks, self.models), path / "run.json"
         self.outputs = Outputs(path)
 
     @property
@@ -109,51 +103,13 @@ class RunFolder:
     def load_result(self, key: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         return load_arrays(self.result(key))
 
-    def save_samples(self, dataset: Dataset, splits: Splits) -> None:
-        """Keep the samples and their folds, and what `evaluate` needs to recognise those that were learned from."""
-        columns = {name: dataset.images[name].tolist() for name in ("image", "patient")}
-        numbers = {"label": dataset.labels, "group": dataset.groups, "family": dataset.families}
-        columns |= {name: values.tolist() for name, values in numbers.items()}
-        folds = {f.name: {part: getattr(f, part).tolist() for part in ("train", "val", "test")} for f in splits.folds}
-        if (
-            not dataset.reading.format_1 or self._stored_samples() is None
-        ):  # Format 1 knows its data by the first names.
-            write(self.samples, as_json({"samples": columns, "folds": folds}))
-        learned = dataset.thumbnails[_learned(folds)].ravel()
-        save_signatures(self.models, signatures(learned))
-        if not is_cached(self._thumbnails):
-            store(self._thumbnails, learned)
-
-    def load_samples(self) -> tuple[pd.DataFrame, Folds]:
-        try:
-            stored = json.loads(self.samples.read_bytes())
-            return pd.DataFrame(stored["samples"]), stored["folds"]
-        except (OSError, ValueError) as error:
-            raise damaged(self.samples) from error
-
-    def learned_rows(self) -> list[int]:
-        """Return the samples on which some fold trained or validated."""
-        return _learned(self.load_samples()[1])
-
-    def learned_patients(self) -> list[str]:
-        samples, folds = self.load_samples()
-        return sorted(set(samples["patient"].iloc[_learned(folds)]) - {""})
-
-    def learned_thumbnails(self) -> np.ndarray | None:
-        """Return the thumbnails of those samples, or None if the folder has none."""
-        if not self._thumbnails.exists():
-            return None
-        if not is_cached(self._thumbnails):
-            raise damaged(self._thumbnails)
-        return np.load(self._thumbnails)
-
     def holds(self, dataset: Dataset) -> bool:
         """Say whether this is a run on these very samples, wherever their files now lie."""
         if not self.is_run:
             return False
         manifest = self.read()
         if manifest.reading.format_1:
-            return manifest.data == migrate.fingerprint(dataset, self._stored_samples())
+            return manifest.data == migrate.fingerprint(dataset, self.samples.table())
         return manifest.data == dataset.fingerprint
 
     def name_of(self, dataset: Dataset) -> str:
@@ -162,15 +118,10 @@ class RunFolder:
 
     def with_stored_groups(self, dataset: Dataset) -> Dataset:
         """Give the run's own samples the groups that it began with, so that it keeps its splits on any machine."""
-        if not self.holds(dataset) or (stored := self._stored_samples()) is None:
+        if not self.holds(dataset) or (stored := self.samples.table()) is None:
             return dataset
         images = dataset.images.assign(group=stored["group"], family=stored.get("family", stored["group"]))
         return replace(dataset, images=images)
-
-    def _stored_samples(self) -> pd.DataFrame | None:
-        with suppress(QuanvexError):  # The training command writes the file again.
-            return self.load_samples()[0]
-        return None
 
     def fresh_manifest(
         self, dataset: Dataset, splits: Splits, protocol: str, notes: list[str], audit: list[str]
@@ -254,7 +205,3 @@ class RunFolder:
             yield
         finally:
             lock.release()
-
-
-def _learned(folds: Folds) -> list[int]:
-    return sorted({row for fold in folds.values() for row in fold["train"] + fold["val"]})

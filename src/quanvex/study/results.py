@@ -53,7 +53,7 @@ class Results:
         self.manifest = self.folder.read()
         if not self.manifest.experiments:
             raise QuanvexError(f"No model has finished in {path}. Run its training command again.")
-        self.samples, self.folds = self.folder.load_samples()
+        self.samples, self.folds = self.folder.samples.load()
         # The test samples, fold after fold, with their place in the data set as the index.
         self.held_out = pd.concat(
             self.samples.iloc[rows["test"]].assign(fold=name) for name, rows in self.folds.items()

@@ -64,7 +64,7 @@ class Addition:
         space, folder = self.space, self.space.folder
         with folder.locked():
             manifest = folder.start(self._fresh)
-            folder.save_samples(space.dataset, space.splits)
+            folder.samples.save(space.dataset, space.splits)
             experiments = self._joined(manifest)
             tasks = pending(space, experiments, self.seeds)  # until the lock was taken, another command could write
             tasks.run(space, execute, reporter)

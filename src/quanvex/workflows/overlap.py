@@ -22,7 +22,7 @@ def overlap(model: Model, run: RunFolder, dataset: Dataset, *, unrelated_ids: bo
     `run` is the folder that the model lies in, which may be no run.
     """
     notes = []
-    if (known := run.learned_thumbnails()) is not None:
+    if (known := run.samples.learned_thumbnails()) is not None:
         copies = copies_of(known, dataset.thumbnails)
     else:
         copies = recognised(dataset.thumbnails, load_signatures(model.folder))
@@ -34,7 +34,7 @@ def overlap(model: Model, run: RunFolder, dataset: Dataset, *, unrelated_ids: bo
         notes.append("The patient IDs were taken to be unrelated to those of the training data, as asked.")
     elif not run.is_run:
         notes.append("Other images of training patients cannot be recognised, since the model holds no IDs.")
-    elif not (trained := run.learned_patients()) or not patients.any():
+    elif not (trained := run.samples.learned_patients()) or not patients.any():
         notes.append("Other images of training patients cannot be recognised without patient IDs in both data sets.")
     else:
         people = families([*trained, *patients])
@@ -49,5 +49,5 @@ def overlap(model: Model, run: RunFolder, dataset: Dataset, *, unrelated_ids: bo
 
 def own_overlap(run: RunFolder, samples: Dataset) -> np.ndarray:
     """Return the same for the run's own samples, of which it knows exactly which it learned from."""
-    learned = pd.RangeIndex(len(samples)).isin(run.learned_rows())
+    learned = pd.RangeIndex(len(samples)).isin(run.samples.learned_rows())
     return np.select([learned, np.isin(samples.groups, samples.groups[learned])], [COPY, NEAR_COPY], "")

@@ -9,32 +9,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from quanvex.data.by_products import by_products
 from quanvex.data.cache import shards
 from quanvex.data.cases import lacking, pair
 from quanvex.data.decoding import decode_in_parallel, frames_of
-from quanvex.data.entries import Entry, Listing, natural_order
-from quanvex.data.folders import image_files
-from quanvex.data.masks import find_masks
 from quanvex.data.patients import assign_patients
-from quanvex.data.sources import read_source
-from quanvex.data.survey import OK, list_images
-from quanvex.data.tables import read_table, without_masks
+from quanvex.data.survey import OK
 from quanvex.errors import QuanvexError, listing
 from quanvex.files import as_csv
-from quanvex.images import is_image, split_frame
 from quanvex.models.saved import SavedModel, choose_model, open_models
 from quanvex.outputs import Outputs
 from quanvex.progress import QUIET, Reporter
 from quanvex.study.workspace import as_tensor
 from quanvex.training.devices import check_device
 from quanvex.training.thresholds import decide
+from quanvex.workflows.inputs import Source, list_scans
 from quanvex.workflows.maps import MapWriter
 
-Source = str | os.PathLike[str]
-
 _BATCH = 8
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 
 
 def load(run: Source, *, model: str | None = None, variant: str | None = None, device: str = "cpu") -> "Model":
@@ -83,7 +74,7 @@ class Model:
             raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
         maps = None if heatmaps is None else MapWriter(Path(heatmaps).expanduser(), self.network, layer)
         given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-        images = self._scans(given, reporter)
+        images = list_scans(given, self.modalities, self.saved.reading, reporter)
         if len(self.modalities) == 1:
             return self._answer([images], images["image"].tolist(), images["status"].tolist(), reporter, maps)
 
@@ -100,34 +91,6 @@ class Model:
             for name, case in cases.items()
         ]
         return self._answer([images.iloc[own] for own in rows], names, statuses, reporter, maps)
-
-    def _scans(self, sources: list[Source], reporter: Reporter) -> pd.DataFrame:
-        """List the sources' images in the order given. A file that is named and is no scan keeps its row."""
-        found, named = Listing([]), {}
-        for source in sources:
-            if (listed := self._listed(source)) is None:
-                file, frame = (
-                    (os.fspath(source), None) if Path(source).expanduser().exists() else split_frame(os.fspath(source))
-                )
-                found.entries.append(Entry(file, Path(file).expanduser(), frame))
-                named[found.entries[-1].path] = Path(file).as_posix()
-            else:
-                found.entries += listed.entries
-                found.omissions += listed.omissions
-        if not found.entries:
-            raise QuanvexError("There is no image to predict on.")
-        images = list_images(found.entries, reporter, axial=self.saved.reading.format_1)
-        masks = images["path"].isin({path.absolute() for path in find_masks(named)})
-        kinds = by_products(images).where(~masks, "mask")
-        asked_for = images["path"].isin({path.absolute() for path in named})
-        images["status"] = images["status"].where(kinds == "", "it is no scan but a " + kinds)
-        found.left_out("are no scans", set(images["file"][(kinds != "") & ~asked_for]))
-        if self.saved.reading.windows and self.modalities == [""]:
-            unclear = (images["format"] == "NIfTI") & (images["modality"] == "") & (images["status"] == OK)
-            images.loc[unclear, "status"] = "the model reads each modality through its own window; give it in a table"
-        for line in [*found.omissions, *self.saved.reading.cautions(images)]:
-            reporter.say(f"Note: {line}")
-        return images[(kinds == "") | asked_for].reset_index(drop=True)
 
     @torch.no_grad()
     def _answer(
@@ -169,24 +132,3 @@ class Model:
         for start in range(0, len(ready), _BATCH):
             own, *batches = zip(*ready[start : start + _BATCH], strict=True)
             yield list(own), [as_tensor(np.stack(batch)).to(self._device) for batch in batches]
-
-    def _listed(self, source: Source) -> Listing | None:
-        """Return the images of a folder or a table, or None for the name of an image."""
-        if not isinstance(source, str | os.PathLike):
-            raise QuanvexError(f"predict takes paths, but got a {type(source).__name__}. For tensors, use .network.")
-        name, path = os.fspath(source), Path(source).expanduser()
-        if path.is_dir() and len(self.modalities) > 1:
-            return read_source(path, QUIET, labelled=False)
-        if path.is_dir():
-            files = sorted(image_files(path), key=lambda file: natural_order(str(file)))
-            if not files:
-                raise QuanvexError(f"{name} holds no image.")
-            return without_masks(Listing([Entry(file.as_posix(), file) for file in files]))
-        if path.suffix.lower() in _TABLE_SUFFIXES and not is_image(path):
-            if not path.exists():
-                raise QuanvexError(f"{name} does not exist.")
-            table = read_table(path, labelled=False)
-            if len(self.modalities) == 1 and (wanted := self.modalities[0].casefold()):
-                table.entries = [entry for entry in table.entries if entry.modality.casefold() in ("", wanted)]
-            return table
-        return None
