@@ -125,7 +125,7 @@ def _may_be_ct(volumes: pd.Series, window: tuple[float, float]) -> bool:
 
 
 def _sampled(paths: "pd.Series[Path]", count: int) -> Iterator[np.ndarray]:
-    """Yield the values of up to `count` files, drawn with a fixed seed. A damaged file is reported later, with its thumbnail."""
+    """Yield the values of up to `count` files, drawn with a fixed seed. A damaged file is reported later."""
     for path in paths.sample(min(count, len(paths)), random_state=0):
         with suppress(ImageError):
             if (values := read_values(path)).size:
