@@ -1,6 +1,5 @@
 """Named arrays in safetensors files, with a checksum: a file that was damaged on the disk is never taken as it is."""
 
-import functools
 import hashlib
 import json
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from quanvex.errors import QuanvexError
-from quanvex.files import Stamp, stamp_of, write
+from quanvex.files import until_changed, write
 
 
 def save_arrays(path: Path, arrays: dict[str, np.ndarray], facts: dict[str, Any] | None = None) -> None:
@@ -32,17 +31,13 @@ def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     return arrays, json.loads(text)
 
 
-def is_intact(path: Path) -> bool:
-    return _is_intact(path, stamp_of(path))
-
-
 def damaged(path: Path) -> QuanvexError:
     return QuanvexError(f"{path} is missing or damaged. Run the training command again, which makes it anew.")
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _is_intact(path: Path, stamp: Stamp | None) -> bool:
-    """The stamp is only a key, so that a file is read again once it has changed."""
+@until_changed
+def is_intact(path: Path) -> bool:
+    """Say whether the file is there as it was written."""
     try:
         load_arrays(path)
     except QuanvexError:

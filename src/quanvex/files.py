@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -11,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from quanvex.errors import QuanvexError, listing, size_text
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 PARTIAL = ".quanvex-partial"
 WRITTEN = ".quanvex-written"  # the record of the outputs in a folder
 
+T = TypeVar("T")
 Stamp = tuple[int, int, int, int]
 
 _LITTER = re.compile(rf"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|{re.escape(WRITTEN)}.*|.*{re.escape(PARTIAL)}")
@@ -45,6 +47,12 @@ def stamp_of(path: Path) -> Stamp | None:
     except (OSError, ValueError):
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def until_changed(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Remember what a function makes of each file, for as long as the file keeps its stamp."""
+    remembered = functools.lru_cache(maxsize=1 << 16)(lambda path, stamp: read(path))
+    return functools.wraps(read)(lambda path: remembered(path, stamp_of(path)))
 
 
 @contextmanager

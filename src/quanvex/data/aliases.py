@@ -1,6 +1,5 @@
 """Patient IDs that may be one person: `P07`, `p-7`, `P07_visit2`, `P07B`, `P07_20230115`."""
 
-import functools
 import re
 import unicodedata
 from collections import Counter
@@ -77,7 +76,6 @@ def similar_ids(patients: Iterable[str]) -> list[list[str]]:
     return [members.tolist() for _, members in ids.groupby(families(ids)) if len(members) > 1]
 
 
-@functools.lru_cache(maxsize=1024)
 def _stem(name: str) -> str:
     match = _SUFFIX.fullmatch(name)
     return _stem(match["stem"] or match["dated"] or match["copied"]) if match else name

@@ -1,6 +1,5 @@
 """The disk cache: arrays named by what went into them, written whole or not at all."""
 
-import functools
 import os
 import shutil
 import zlib
@@ -11,7 +10,7 @@ import numpy as np
 import platformdirs
 
 from quanvex.errors import QuanvexError
-from quanvex.files import Stamp, atomic, private_folder, stamp_of
+from quanvex.files import atomic, private_folder, until_changed
 
 SHARD = 256  # images per cached file
 PARTS = ("thumbnails", "pixels", "features", "downloads")
@@ -45,14 +44,9 @@ def shards(count: int) -> list[slice]:
     return [slice(start, min(start + SHARD, count)) for start in range(0, count, SHARD)]
 
 
+@until_changed
 def is_cached(path: Path) -> bool:
     """Whether the array is there as it was written. One that something else has damaged is made again."""
-    return _is_intact(path, stamp_of(path))
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _is_intact(path: Path, stamp: Stamp | None) -> bool:
-    """The stamp is only a key, so that a file is read again once it has changed."""
     try:
         layout = np.load(path, mmap_mode="r")
         with path.open("rb") as file:

@@ -68,11 +68,18 @@ class Dataset:
         shared = [codes(self.images[column]).tolist() for column in ("patient", "case")]
         return digest(contents, self.reading.model_dump(exclude_defaults=True), facts, shared)
 
+    @functools.cached_property
+    def held_out_split(self) -> str:
+        """The supplied split that serves as the test set: "test", else "val", or "" if none is held out of training."""
+        splits = set(self.images["split"])
+        if "train" not in splits:
+            return ""
+        return next((name for name in ("test", "val") if name in splits), "")
+
     @property
     def supplies_folds(self) -> bool:
         """Say whether the data comes with folds, or with a split that holds images out of training."""
-        splits = set(self.images["split"])
-        return bool(self.images["fold"].any()) or ("train" in splits and bool(splits & {"val", "test"}))
+        return bool(self.images["fold"].any() or self.held_out_split)
 
     def by_family(self) -> "Dataset":
         """Return the data set with the groups by which Quanvex makes folds of its own."""

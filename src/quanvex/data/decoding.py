@@ -21,7 +21,7 @@ R = TypeVar("R")
 Shrink = Callable[[np.ndarray], np.ndarray]
 
 
-class Source(NamedTuple):
+class FileReading(NamedTuple):
     """A file, and how it is read."""
 
     path: Path
@@ -32,12 +32,12 @@ class Source(NamedTuple):
         return read_frames(self.path, frames, window=self.window, axial=self.axial)
 
 
-Frame = tuple[Source, int]
+Frame = tuple[FileReading, int]
 
 
 def frames_of(images: pd.DataFrame, reading: Reading) -> list[Frame]:
     rows = zip(images["path"], reading.windows_of(images), images["frame"].tolist(), strict=True)
-    return [(Source(path, window, reading.format_1), frame) for path, window, frame in rows]
+    return [(FileReading(path, window, reading.format_1), frame) for path, window, frame in rows]
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -71,7 +71,7 @@ def decode(frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray | str]:
     return results
 
 
-def _opens(source: Source) -> bool:
+def _opens(source: FileReading) -> bool:
     """Say whether the part of the reading that all frames share succeeds. If not, no frame is worth another try."""
     try:
         list(source.read([]))

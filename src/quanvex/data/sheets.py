@@ -45,6 +45,14 @@ def sheets_of(path: Path) -> list[Sheet]:
     return [Sheet(functools.partial(_workbook_rows, path, title), title=title) for title in titles]
 
 
+def padded(cells: list[str], width: int) -> list[str]:
+    """Return a row of at least `width` cells, since spreadsheets leave out the empty cells at a row's end."""
+    missing = width - len(cells)
+    if missing > 0:
+        return cells + [""] * missing
+    return cells
+
+
 def _require_small(path: Path, size: int, state: str = "") -> None:
     if size > MAX_TABLE_BYTES:
         raise QuanvexError(f"{path} is larger{state} than a label table may be, {size_text(MAX_TABLE_BYTES)}.")
@@ -103,7 +111,7 @@ def _workbook_rows(path: Path, title: str) -> Iterator[list[str]]:
                 merged |= {at: (last, texts[at]) for at, last in merges_from.get(number, []) if at < len(texts)}
                 for at, (last, text) in merged.items():
                     if number <= last:
-                        texts += [""] * (at + 1 - len(texts))
+                        texts = padded(texts, at + 1)
                         texts[at] = text
             yield texts
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.fft import dctn
 
 from quanvex.data.cache import shards
-from quanvex.data.thumbnails import is_blank
+from quanvex.data.thumbnails import halved, is_blank
 
 # For whoever has to go by hashes.
 MISSED = "which miss copies that were cropped, shifted or turned by other than a right angle"
@@ -30,10 +30,6 @@ def _planes() -> np.ndarray:
     return (np.random.RandomState(0).normal(size=(_SIDE**2, _BITS)) * frequency).astype(np.float32)
 
 
-def _halved(thumbnails: np.ndarray) -> np.ndarray:
-    return thumbnails["pixels"].reshape(-1, _SIDE, 2, _SIDE, 2).mean((2, 4), dtype=np.float32)
-
-
 def _sides(planes: np.ndarray) -> np.ndarray:
     return dctn(planes, axes=(1, 2), norm="ortho").reshape(-1, _SIDE**2) @ _planes() > 0
 
@@ -41,7 +37,7 @@ def _sides(planes: np.ndarray) -> np.ndarray:
 def signatures(thumbnails: np.ndarray) -> np.ndarray:
     """(images, 32) bytes, sorted so that their order says nothing. Blank images get none."""
     marked = np.flatnonzero(~is_blank(thumbnails))
-    hashes = [np.packbits(_sides(_halved(thumbnails[marked[rows]])), axis=1) for rows in shards(len(marked))]
+    hashes = [np.packbits(_sides(halved(thumbnails[marked[rows]])), axis=1) for rows in shards(len(marked))]
     return np.unique(np.concatenate([np.empty((0, BYTES), np.uint8), *hashes]), axis=0)
 
 
@@ -54,8 +50,10 @@ def recognised(thumbnails: np.ndarray, known: np.ndarray, *, mind_crowds: bool =
     stored = np.unpackbits(known, axis=1).astype(np.float32) * 2 - 1
     crowd = max(len(known) // 20, _LEAST_CROWD)
     found = np.zeros(len(thumbnails), bool)
-    for rows in shards(len(thumbnails) if len(known) else 0):
-        planes = _halved(thumbnails[rows])
+    if not len(known):
+        return found
+    for rows in shards(len(thumbnails)):
+        planes = halved(thumbnails[rows])
         views = (np.rot90(view, turns, (1, 2)) for view in (planes, planes.mT) for turns in range(4))
         agreements = functools.reduce(np.maximum, ((_sides(view) * np.float32(2) - 1) @ stored.T for view in views))
         differences = (_BITS - agreements) / 2

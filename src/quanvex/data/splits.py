@@ -66,11 +66,11 @@ def honest_splits(dataset: Dataset, folds: int | None = None) -> Splits:
         if dataset.supplies_folds:
             notes.append(f"The supplied {'folds were' if any(fold) else 'split was'} not used, as asked.")
     elif "test" in split or not any(fold):
-        tests, method = {"test": split == _held_out(split)}, "the supplied split"
+        tests, method = {"test": split == dataset.held_out_split}, "the supplied split"
         val = (split == "val") & ~tests["test"]
         if any(fold):
             notes.append("The supplied folds were not used, since there is a supplied test set.")
-        if _held_out(split) == "val":
+        if dataset.held_out_split == "val":
             notes.append("There is no test split, so the supplied validation images serve as the test set.")
     else:
         if not all(fold) or len(set(fold)) < 2:
@@ -91,8 +91,8 @@ def honest_splits(dataset: Dataset, folds: int | None = None) -> Splits:
 def paper_splits(dataset: Dataset, paper: PaperSplit) -> Splits:
     _require_classes(dataset)
     split = dataset.images["split"].to_numpy()
-    if paper.prefers_supplied and _held_out(split):
-        test, method = split == _held_out(split), "the supplied split"
+    if paper.prefers_supplied and dataset.held_out_split:
+        test, method = split == dataset.held_out_split, "the supplied split"
         val = (split == "val") & ~test
     else:
         shares = [1 - paper.val - paper.test, paper.val, paper.test]
@@ -111,7 +111,7 @@ def search_portion(dataset: Dataset, portion: float) -> tuple[Dataset, Splits]:
     """A stratified share of the groups that no supplied test set touches, split for training, watching and scoring."""
     _require_classes(dataset)
     split, groups = dataset.images["split"].to_numpy(), dataset.families
-    free = ~np.isin(groups, groups[split == (_held_out(split) or "test")])
+    free = ~np.isin(groups, groups[split == (dataset.held_out_split or "test")])
     chosen = np.zeros(len(dataset), bool)
     if free.any():
         chosen[free] = _deal(dataset.labels[free], groups[free], np.array([[1 - portion], [portion]])) == 1
@@ -136,10 +136,6 @@ def never_testing(splits: Splits, seen: np.ndarray) -> Splits:
         folds.append(Fold(fold.name, np.union1d(fold.train, moved), np.setdiff1d(fold.val, moved), test))
     note = f"{seen.sum():,} samples belong to patients or copies that the search saw. They are in no test set."
     return Splits(tuple(folds), splits.method, (*splits.notes, note))
-
-
-def _held_out(split: np.ndarray) -> str:
-    return next((name for name in ("test", "val") if name in split), "") if "train" in split else ""
 
 
 def _cross_validation(dataset: Dataset, count: int) -> np.ndarray:

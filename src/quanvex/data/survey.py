@@ -14,7 +14,7 @@ from quanvex.data.entries import Entry
 from quanvex.data.reading import Reading
 from quanvex.data.thumbnails import THUMBNAIL, thumbnail
 from quanvex.errors import QuanvexError
-from quanvex.files import Stamp, digest, file_digest, stamp_of
+from quanvex.files import Stamp, digest, file_digest, stamp_of, until_changed
 from quanvex.images import Header, ImageError, read_header
 from quanvex.progress import Reporter
 
@@ -92,6 +92,10 @@ def _content_of(path: Path) -> str:
     return file_digest(path)[:32]
 
 
+# Many shards may come from one file, such as a whole MedMNIST set.
+_current_content = until_changed(_content_of)
+
+
 @contextmanager
 def unchanged(images: pd.DataFrame) -> Iterator[None]:
     """Fail unless these images' files still hold, from start to end, the content by which the cache knows them."""
@@ -100,7 +104,7 @@ def unchanged(images: pd.DataFrame) -> Iterator[None]:
     yield
     for path, content, listed, before in zip(files["path"], files["content"], files["stamp"], stamps, strict=True):
         # A file that was only touched, or that another machine sees, has another stamp and the same content.
-        same = before is not None and (before == listed or _content_of(path) == content)
+        same = before is not None and (before == listed or _current_content(path) == content)
         if not same or stamp_of(path) != before:
             raise QuanvexError(f"{path} was changed while the command ran. Run it again when the data is at rest.")
 

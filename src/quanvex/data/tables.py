@@ -10,6 +10,7 @@ from quanvex.data.entries import Listing, split_named, tidy
 from quanvex.data.headings import Table, find_table, plain
 from quanvex.data.locate import Locator
 from quanvex.data.masks import find_masks
+from quanvex.data.sheets import padded
 from quanvex.errors import QuanvexError, listing
 
 MAX_ROWS = 1_000_000  # that differ in a column which is read
@@ -31,7 +32,8 @@ def read_table(path: Path, *, labelled: bool = True) -> Listing:
         if labelled or name == "image":
             _check_column(path, name, {number: row[place] for row, number in rows.items()})
 
-    moved_from = locator.follow_move([row[list(columns).index("image")] for row in rows])
+    image_place = list(columns).index("image")
+    moved_from = locator.follow_move([row[image_place] for row in rows])
     entries = []
     for row, number in rows.items():
         facts = dict(zip(columns, row, strict=True))
@@ -42,7 +44,8 @@ def read_table(path: Path, *, labelled: bool = True) -> Listing:
     hints = [f"Read the column {listing(renamed)}."] if renamed else []
     hints += [f"Columns not used: {listing(unused)}."] if unused else []
     slices = [cell for at, cell in enumerate(header) if at not in columns.values() and _SLICE.fullmatch(plain(cell))]
-    hints += [f"Nothing is left in {moved_from}, so the same files beside the table are read."] if moved_from else []
+    if moved_from:
+        hints.append(f"Nothing is left in {moved_from}, so the same files beside the table are read.")
     found = Listing(entries, hints=hints, slice_column="".join(slices[:1]))
     return without_masks(found)
 
@@ -69,7 +72,7 @@ def _distinct_rows(path: Path, table: Table, locator: Locator) -> dict[tuple[str
             continue
         if any(map(tidy, cells[len(header) :])):
             raise QuanvexError(f"{path}, row {number}: it has more cells than the header. Is a quote missing?")
-        cells += [""] * (len(header) - len(cells))
+        cells = padded(cells, len(header))
         # Spaces inside a file name matter.
         row = [
             cells[at].strip() if name == "image" else sys.intern(tidy(cells[at])) for name, at in table.columns.items()
@@ -92,7 +95,8 @@ def _require_one_row(place: str, cells: list[str], table: Table, locator: Locato
     lines = (line.split(delimiter) for line in delimiter.join(cells).splitlines())
     names = (line[columns["image"]].strip(' "') for line in lines if len(line) > max(columns.values()))
     images = list(islice((name for name in names if _PATH.fullmatch(name) or locator.finds(name)), 2))
-    if len(images) + is_header > 1:
+    images_of_its_own = 0 if is_header else 1
+    if len(images) > images_of_its_own:
         raise QuanvexError(
             f'{place}: a quote (") is left open in column {broken[0] + 1}, so the row of {images[-1]} is read as one '
             "with it. Remove or close the quote."

@@ -23,6 +23,13 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     return np.array((cv2.convertScaleAbs(small, alpha=gain, beta=-low * gain), image.shape[:2]), THUMBNAIL)
 
 
+def halved(thumbnails: np.ndarray) -> np.ndarray:
+    """Return the grey levels of one thumbnail or many at half the side, as float32 means of 2x2 pixels."""
+    pixels = thumbnails["pixels"].astype(np.float32)
+    rows = pixels[..., ::2, :] + pixels[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4
+
+
 def is_blank(thumbnails: np.ndarray) -> np.ndarray:
     """Say for each thumbnail whether it has one grey level all over."""
     return thumbnails["pixels"].max(axis=(-2, -1)) == 0

@@ -10,6 +10,8 @@ from quanvex.files import digest
 from quanvex.models.backbones import stage_widths, two_stages
 from quanvex.models.plan import Plan
 
+_BACKBONE_DETAILS = {"Backbone": ("stages", "size"), "AttentionPool": ("tokens", "width")}  # arguments, by layer
+
 
 def lift(content: dict[str, Any]) -> dict[str, Any]:
     """Turn the content of a `run.json` or `model.json` of format 1 into that of format 2."""
@@ -36,9 +38,7 @@ def without_backbone_details(plan: Plan) -> dict[str, Any]:
     plan = plan.model_copy(deep=True)
     for branch in plan.branches:
         for described in branch.layers:
-            for key in {"Backbone": ("stages", "size"), "AttentionPool": ("tokens", "width")}.get(
-                described["layer"], ()
-            ):
+            for key in _BACKBONE_DETAILS.get(described["layer"], ()):
                 described.pop(key, None)
     return plan.model_dump(mode="json")
 

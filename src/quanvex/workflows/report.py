@@ -44,10 +44,8 @@ def _one(results: Results, outputs: Outputs) -> Path:
     sheets = [make_sheet(experiment, results, summary) for experiment in results.manifest.experiments]
     page = results.folder.outputs.write("report.html", report_page(results, summary, sheets))
     for number, sheet in enumerate(sheets, start=1):
-        folder, title = (
-            f"{number}-{sheet.experiment.model}/",
-            tables.titled(sheet.experiment.model, sheet.experiment.variant),
-        )
+        folder = f"{number}-{sheet.experiment.model}/"
+        title = tables.titled(sheet.experiment.model, sheet.experiment.variant)
         export(outputs, sheet.tables, sheet.figures, folder)
         outputs.write(f"{folder}methods.txt", f"{title}\n\n{sheet.methods}\n")
     return page

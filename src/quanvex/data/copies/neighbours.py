@@ -9,7 +9,7 @@ from scipy.fft import dctn
 
 from quanvex.data.cache import shards
 from quanvex.data.copies.cells import Cells
-from quanvex.data.thumbnails import SIDE
+from quanvex.data.thumbnails import halved
 
 _FREQUENCIES = 16  # each way, of the cosine transform that stands for an image
 _ALIKE, _SAME = 0.97, 0.98  # correlations
@@ -19,7 +19,7 @@ _COMPARED = 4096  # images; those this alike lie in the nearest few cells
 
 def lone_pairs(thumbnails: np.ndarray, rows: np.ndarray, *, asking: np.ndarray) -> np.ndarray:
     """Return (pairs, 2) of `rows`, each with the lower row first. One of each pair is a row where `asking` is true."""
-    vectors = np.concatenate([_low_frequencies(thumbnails["pixels"][rows[part]]) for part in shards(len(rows))])
+    vectors = np.concatenate([_low_frequencies(thumbnails[rows[part]]) for part in shards(len(rows))])
     crowd, everyone = int(np.clip(len(rows) // 10, 2, _CROWD)), np.arange(len(rows))
     nearest, correlations = Cells(vectors, compared=_COMPARED, depth=_CROWD).nearest(everyone, everyone, crowd)
     lone = correlations[:, -1] < _ALIKE
@@ -27,9 +27,8 @@ def lone_pairs(thumbnails: np.ndarray, rows: np.ndarray, *, asking: np.ndarray) 
     return rows[np.unique(np.sort(np.column_stack([first, nearest[first, rank]]), axis=1), axis=0)]
 
 
-def _low_frequencies(pixels: np.ndarray) -> np.ndarray:
+def _low_frequencies(thumbnails: np.ndarray) -> np.ndarray:
     """Return unit vectors whose dot products are the correlations of the blurred thumbnails."""
-    halved = sum(pixels[:, down::2, across::2].astype(np.float32) for down in (0, 1) for across in (0, 1))
-    spectra = dctn(np.reshape(halved, (-1, SIDE // 2, SIDE // 2)), axes=(1, 2), norm="ortho")
-    vectors = spectra[:, :_FREQUENCIES, :_FREQUENCIES].reshape(len(pixels), -1)[:, 1:]
+    spectra = dctn(halved(thumbnails), axes=(1, 2), norm="ortho")
+    vectors = spectra[:, :_FREQUENCIES, :_FREQUENCIES].reshape(len(thumbnails), -1)[:, 1:]
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9)

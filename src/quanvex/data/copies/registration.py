@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from quanvex.data.copies.planes import about_centre, blur, coarseness, correlation, detail, warp
-from quanvex.data.thumbnails import SIDE
+from quanvex.data.thumbnails import SIDE, halved
 
 _FINE = 0.7  # the Gaussian's deviation, in pixels, at the finest scale that is compared
 _RIM = 2  # pixels of a field that its outline still reaches
@@ -72,7 +72,7 @@ def flipped(image: np.ndarray, transform: np.ndarray) -> np.ndarray | None:
 
 def coarse_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Correlate the grey levels of two thumbnails as they lie, at half their size."""
-    planes = [cv2.resize(image["pixels"].astype(np.float32), (SIDE // 2, SIDE // 2)) for image in (first, second)]
+    planes = halved(first), halved(second)
     return correlation(*(plane - plane.mean() for plane in planes))
 
 
