@@ -25,10 +25,13 @@ from .models.recipe import Recipe as Recipe
 from .notes import Note as Note
 from .stats.resampling import Interval as Interval
 from .stats.resampling import Scores as Scores
+from .study.member import MemberResult as MemberResult
 from .study.results import ExperimentResult as ExperimentResult
-from .study.results import MemberResult as MemberResult
 from .study.run import Run as Run
+from .study.verdict import Verdict as Verdict
 from .training.adaptive import AdaptiveSGD as AdaptiveSGD
+from .workflows.check import Check as Check
+from .workflows.check import check as check
 from .workflows.evaluate import Evaluation as Evaluation
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import Export as Export

@@ -4,7 +4,14 @@ from quanvex.data.preprocessing import Preprocessing
 from quanvex.data.splits import PaperSplit
 from quanvex.engines.fock import MAX_CUTOFF
 from quanvex.errors import listing, unknown
-from quanvex.models.controls import Member, classical_control, linear_control, random_control, separable_control
+from quanvex.models.controls import (
+    Member,
+    classical_control,
+    front_end_control,
+    linear_control,
+    random_control,
+    separable_control,
+)
 from quanvex.models.layers import Layer, backbone, dense, layer
 from quanvex.models.plan import Branch, Plan, Tuning
 from quanvex.models.recipe import (
@@ -19,9 +26,9 @@ from quanvex.models.recipe import (
     WeightsFile,
 )
 from quanvex.models.rehearsal import output_shape, output_width
+from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
-from quanvex.training.thresholds import Decision, positive_class
 
 __all__ = [
     "MAX_CUTOFF",
@@ -47,12 +54,12 @@ __all__ = [
     "backbone",
     "classical_control",
     "dense",
+    "front_end_control",
     "layer",
     "linear_control",
     "listing",
     "output_shape",
     "output_width",
-    "positive_class",
     "random_control",
     "separable_control",
     "unknown",

@@ -132,7 +132,7 @@ class _Contract:
         self._samples = samples_for(
             request.recipe, request.load([data], RunFolder(folder / "run"), False, QUIET), skip=False
         )
-        self._problem = problem_of(self._samples, "float32", paper_protocol=False)
+        self._problem = problem_of(self._samples, "float32", request.positive)
         self._options: dict[str, Any] = {"model": self.recipe, "folds": 2, "seeds": [0], "report": False, "quiet": True}
         self._run = train(data, out=folder / "run", **self._options)
         (self._experiment,) = self._run.experiments

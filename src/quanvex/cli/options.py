@@ -35,6 +35,15 @@ Recipe = Annotated[
     str | None,
     Option("--model", help="A recipe from `quanvex models`, or a .py file with your own; hybrid if left out."),
 ]
+Positive = Annotated[
+    str | None, Option(metavar="CLASS", help="The class to detect; found from names such as normal if left out.")
+]
+Margin = Annotated[
+    float | None,
+    Option(metavar="POINTS", help="Two models within so much balanced accuracy are equivalent; 2 if left out."),
+]
+Seeds = Annotated[str, Option(help="Seeds to train with. A verdict needs three.")]
+Protocol = Annotated[str, Option(help="honest, or paper for the paper's own split by image.")]
 Trust = Annotated[bool, Option("--trust", help="Run the Python code of layers that the model's author wrote.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; repeat for more.")]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings from a file.")]

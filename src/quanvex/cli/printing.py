@@ -31,9 +31,15 @@ def show_table(frame: pd.DataFrame) -> None:
 
 
 def show_run(run: Run) -> None:
+    from quanvex.report.sentences import limits
+
     show_table(run.table)
     if run.protocol == "paper":
         say("Paper protocol: split by image, so leaks may inflate every figure.")
-    for title, verdict in run.verdicts.items():
-        say(f"Did the simulated quantum part of {title} help? {verdict}")
+    for experiment in run.experiments:
+        verdict = experiment.verdict
+        say(f"Did the simulated quantum part of {experiment.title} help? {verdict}")
+        say(f"Is it the best model? {verdict.best_answer} {verdict.best_reason}")
+    for line in limits(run):
+        say(line)
     say(f"Report: {run.report}" if run.report.exists() else f"Results: {run.path / 'results.json'}")

@@ -15,7 +15,7 @@ def by_products(images: pd.DataFrame, patient_pattern: str | None = None) -> pd.
     kinds = images["by_product"]
     if not kinds.any():
         return kinds
-    ids, _ = assign_patients(images, patient_pattern)
+    ids = assign_patients(images, patient_pattern).ids
     patients = pd.Series(ids, index=images.index)
     is_dicom_scan = (kinds == "") & (images["format"] == "DICOM")
     patient_has_scan = is_dicom_scan.groupby([patients, images["modality"]]).transform("any")

@@ -64,6 +64,14 @@ class LabelledRows:
         return next((name for name in ("test", "val") if name in splits), None)
 
     @property
+    def stand_ins(self) -> list[str]:
+        """List what stands in for patient IDs, such as "folder". If anything does, real IDs are listed as "patient"."""
+        sources = set(self.table["stand_in"][self.table["patient"] != ""])
+        if sources <= {""}:
+            return []
+        return [source or "patient" for source in sorted(sources)]
+
+    @property
     def supplies_folds(self) -> bool:
         """Say whether the data comes with folds, or with a split that holds images out of training."""
         return bool(self.table["fold"].any() or self.held_out_split)
@@ -165,7 +173,7 @@ def load_dataset(
         images = _only_labelled(images, Path(data), source.hints)
     images = _without_repeats(images)
     ties = further_ties(images, patient_pattern)
-    images["patient"], notes = assign_patients(images, patient_pattern)
+    images["patient"], images["stand_in"], notes = assign_patients(images, patient_pattern)
     reading = reading or choose_reading(images, window)
     source.hints += reading.cautions(images)
     thumbnails, images["status"] = read_thumbnails(images, reading, reporter)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -16,8 +17,16 @@ _PLACEHOLDER = re.compile(
 )
 
 
-def assign_patients(images: pd.DataFrame, pattern: str | None) -> tuple[list[str], list[str]]:
-    """Return each image's patient, empty where unknown, and notes on what stood in for a missing ID."""
+class Patients(NamedTuple):
+    """The patients of some images."""
+
+    ids: list[str]  # for each image, and empty where unknown
+    stand_ins: list[str]  # for each image what stands in for its ID, such as "folder", or an empty text
+    notes: list[str]
+
+
+def assign_patients(images: pd.DataFrame, pattern: str | None) -> Patients:
+    """Find each image's patient, and say what stood in for a missing ID."""
     patients = _real_ids(images["patient"])
     if pattern and pattern != NO_PATTERN:
         patients = _real_ids(_from_pattern(images["file"], pattern))
@@ -30,27 +39,27 @@ def assign_patients(images: pd.DataFrame, pattern: str | None) -> tuple[list[str
     patients = patients.where(patients != "", from_header)
 
     stand_ins = {
-        "its case": images["case"],
-        "its DICOM study": images["study"],
-        "its folder": images["series"],
-        "its volume": images["file"].where(images["volume"] != "", ""),
+        "case": images["case"],
+        "DICOM study": images["study"],
+        "folder": images["series"],
+        "volume": images["file"].where(images["volume"] != "", ""),
     }
     if pattern == NO_PATTERN:
-        del stand_ins["its folder"]
-    notes = []
+        del stand_ins["folder"]
+    notes, sources = [], pd.Series("", patients.index, dtype=object)
     for source, values in stand_ins.items():
         filled = (patients == "") & (values != "")
         if filled.any():
-            patients = patients.where(~filled, values)
+            patients, sources = patients.where(~filled, values), sources.where(~filled, source)
             notes.append(
-                f"{filled.sum():,} images have no patient ID, so each is kept with {source}. "
+                f"{filled.sum():,} images have no patient ID, so each is kept with its {source}. "
                 "Whether two of those belong to one patient is unknown."
             )
     unknown = (patients == "").sum()
     if unknown:
         which = "There are no patient IDs" if unknown == len(images) else f"{unknown:,} images have no patient ID"
         notes.append(f"{which}, so patient independence is unknown: scores may be too high.")
-    return one_spelling(patients), notes
+    return Patients(one_spelling(patients), sources.tolist(), notes)
 
 
 def further_ties(images: pd.DataFrame, pattern: str | None) -> list[pd.Series]:

@@ -33,6 +33,15 @@ class Preprocessing(BaseModel):
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.size, self.size
 
+    def describe(self, window: tuple[float, float] | None) -> str:
+        """Return words that complete the sentence "Images were ...". `window` is the one that CT was read through."""
+        text = f"resized to {self.size}x{self.size} ({self.resample})"
+        if self.channels == 1:
+            text += " in grey"
+        if self.stretch or window is None:
+            return f"{text}, and each scaled to [0, 1]"
+        return f"{text}, with one CT window (centre {window[0]:g} HU, width {window[1]:g} HU) mapped to [0, 1]"
+
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """Turn (H, W) or (H, W, 3) into `shape`, as uint16 from 0 to `LEVELS`, for the cache and `predict` alike."""
         if self.channels == 1 or image.ndim == 2:

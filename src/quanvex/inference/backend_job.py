@@ -15,7 +15,8 @@ from quanvex.inference.predictor import Predictor
 from quanvex.inference.scoring import Scorer
 from quanvex.models.network import Network
 from quanvex.nn.swapping import swap_circuits
-from quanvex.stats.resampling import Predictions, Scores, score
+from quanvex.stats.predictions import Predictions
+from quanvex.stats.resampling import Scores, score
 
 DEFAULT_SHOTS = 4096
 REDRAWS = 100

@@ -15,7 +15,8 @@ from quanvex.models.network import Network
 from quanvex.models.saved import FORMAT
 from quanvex.progress import Reporter
 from quanvex.stats.metrics import confusion
-from quanvex.stats.resampling import Predictions, Scores, score
+from quanvex.stats.predictions import Predictions
+from quanvex.stats.resampling import Scores, score
 from quanvex.training.devices import seeded
 
 

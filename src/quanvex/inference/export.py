@@ -131,13 +131,18 @@ def _probes(saved: SavedModel, count: int) -> list[Tensor]:
 
 
 def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
-    decision = saved.plan.decision
+    rule = saved.rule
+    positive, threshold = rule.positive, rule.threshold
+    if threshold is None and rule.prevalence and len(saved.classes) == 2:  # For two classes, that rule is a threshold.
+        positive = int(np.argmin(rule.prevalence))
+        threshold = rule.prevalence[positive]
     return {
         "model": saved.label,
         "variant": saved.variant,
         "classes": saved.classes,
-        "threshold": saved.threshold,
-        "positive": saved.classes[decision.positive] if decision else None,
+        "threshold": threshold,
+        "positive": None if positive is None else saved.classes[positive],
+        "prevalence": rule.prevalence,
         "preprocessing": [
             {"input": name, "modality": branch.modality, "window": saved.reading.window_of(branch.modality)}
             | branch.preprocessing.model_dump()

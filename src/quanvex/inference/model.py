@@ -18,7 +18,6 @@ from quanvex.inference.predictor import Predictor
 from quanvex.models.saved import choose_model, open_models
 from quanvex.progress import QUIET, Reporter
 from quanvex.training.devices import check_device
-from quanvex.training.thresholds import decide
 
 
 def load(
@@ -113,7 +112,7 @@ class Model(Predictor):
                 statuses[row] = reason
             for rows, batch in self.batches(decoded):
                 probabilities[rows] = self.probabilities(batch)
-                labels = decide(probabilities[rows], self.saved.plan.decision, self.saved.threshold)
+                labels = self.saved.rule(probabilities[rows])
                 predicted[rows] = [self.classes[label] for label in labels]
                 if maps:
                     maps.write(rows, names, batch, labels)
@@ -127,7 +126,7 @@ class Model(Predictor):
                 f"This model fuses {listing(modalities)}. Give a table with the columns image, modality, "
                 "and patient or case."
             )
-        cases = pair(scans.assign(patient=assign_patients(scans, None)[0]), modalities)
+        cases = pair(scans.assign(patient=assign_patients(scans, None).ids), modalities)
         names, statuses = [], []
         for name, case in cases.items():
             present = [case[modality] for modality in modalities if modality in case]

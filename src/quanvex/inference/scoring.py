@@ -18,10 +18,11 @@ from quanvex.inference.overlap import TRAINING_PATIENT, overlap_of_other_data, o
 from quanvex.inference.predictor import Predictor
 from quanvex.models.network import Network
 from quanvex.progress import Reporter
-from quanvex.stats.resampling import Predictions
+from quanvex.stats.predictions import Predictions
 from quanvex.study.folder import RunFolder
+from quanvex.study.member import rule_of
 from quanvex.study.run import Run
-from quanvex.training.thresholds import decide
+from quanvex.training.decisions import Rule
 
 OTHER_CLASS = "its class is not one of the model's"
 NEVER_HELD_OUT = "no fold held it out"
@@ -36,7 +37,7 @@ class _Piece:
 
     rows: np.ndarray
     folds: Sequence[int]  # whose mean answers for them
-    threshold: float | None
+    rule: Rule
 
 
 class Scorer:
@@ -72,7 +73,7 @@ class Scorer:
         # Under a paper's split, the test images that leak are left out, and any others are scored as new ones.
         by_fold = run_samples is not None and folder.read().protocol != "paper"
         if OK in self.statuses and not by_fold:
-            self._pieces = _in_pieces(np.flatnonzero(self.scored), range(saved.folds), saved.threshold)
+            self._pieces = _in_pieces(np.flatnonzero(self.scored), range(saved.folds), saved.rule)
         elif run_samples is not None:
             self._score_by_fold(Run.open(folder.path))
         else:
@@ -94,7 +95,7 @@ class Scorer:
         first_seed = next(member for member in members if member.label == saved.label).heads[0]
         self.held_out, self._pieces = True, []
         for number, (fold, record) in enumerate(zip(run.folds.values(), first_seed, strict=True)):
-            self._pieces += _in_pieces(np.array(fold["test"]), [number], record.threshold)
+            self._pieces += _in_pieces(np.array(fold["test"]), [number], rule_of(saved.plan, record))
         tested = np.isin(np.arange(len(self.samples)), run.held_out.index)
         self.statuses = np.where(tested, OK, NEVER_HELD_OUT).tolist()
         self.notes = [note.text for note in run.notes]
@@ -111,29 +112,27 @@ class Scorer:
         predictor, saved = self.predictor, self.predictor.saved
         images = [self.samples.images_of(modality) for modality in predictor.modalities]
         probabilities = np.zeros((len(networks), len(self.labels), len(saved.classes)), np.float32)
-        thresholds = np.zeros(len(self.labels))
+        predicted, folds = np.zeros(probabilities.shape[:2], int), np.zeros(len(self.labels), int)
         for piece in reporter.track(self._pieces, "Predicting", len(self._pieces)):
             decoded = predictor.decode(images, piece.rows)
             for row, reason in decoded.failures.items():
                 self.statuses[row] = reason
             for rows, batch in predictor.batches(decoded, SHARD):
                 probabilities[:, rows] = predictor.probabilities_of(networks, batch, piece.folds)
-                thresholds[rows] = piece.threshold or 0
+                predicted[:, rows] = [piece.rule(of_network) for of_network in probabilities[:, rows]]
+                folds[rows] = piece.folds[0]
         scored = self.scored
         labels, groups = self.labels[scored], pd.factorize(self.samples.groups[scored])[0]
-        predictions = []
-        for of_network in probabilities[:, scored]:
-            predicted = decide(of_network, saved.plan.decision, thresholds[scored])
-            predictions.append(Predictions(labels, groups, of_network[None], predicted[None]))
-        return predictions
+        by_network = zip(probabilities[:, None, scored], predicted[:, None, scored], strict=True)
+        return [Predictions(labels, groups, *of_network, folds[scored]) for of_network in by_network]
 
 
 def describe_left_out(counts: Mapping[str, int]) -> list[str]:
     return [f"{count:,} left out of the score: {reason}." for reason, count in counts.items()]
 
 
-def _in_pieces(rows: np.ndarray, folds: Sequence[int], threshold: float | None) -> list[_Piece]:
-    return [_Piece(rows[shard], folds, threshold) for shard in shards(len(rows))]
+def _in_pieces(rows: np.ndarray, folds: Sequence[int], rule: Rule) -> list[_Piece]:
+    return [_Piece(rows[shard], folds, rule) for shard in shards(len(rows))]
 
 
 def _labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -9,16 +10,23 @@ from torch import nn
 
 from quanvex.analysis import separable
 from quanvex.circuits import BaseCircuit
+from quanvex.errors import QuanvexError
 from quanvex.models.layers import Layer, dense, layer
 from quanvex.models.plan import Branch, Plan
-from quanvex.models.rehearsal import joined_shape, rehearse_layers
+from quanvex.models.rehearsal import joined_shape, output_shape, rehearse_layers
 from quanvex.training.descent import Descent
+from quanvex.training.learner import ReusedHead
 
 Role = Literal["model", "twin", "ablation", "baseline"]
 
 CLASSICAL = "the circuit replaced by a classical layer of like size"
 SEPARABLE = "the circuit without its entangling gates, still reading every input"
-RANDOM = "the same circuit, frozen at its random starting weights"
+RANDOM = "the circuit frozen at its random starting weights"
+
+FRONT_END = "front-end"
+
+_TAKES_ANY_WIDTH = {"Linear": "in_features", "Conv2d": "in_channels"}
+_NORMS = ("BatchNorm1d", "BatchNorm2d")
 
 
 class Member(BaseModel):
@@ -52,7 +60,8 @@ def classical_control(plan: Plan, twin: Plan | None = None) -> Member:
     Args:
         plan: The quantum model's plan.
         twin: A plan that you made for the twin. By default each circuit becomes a linear map with tanh, with the same
-            inputs and outputs. That map trains, even in place of a frozen circuit, wherever a gradient can reach it.
+            inputs. It has the circuit's outputs, or one for each wire if that is more and the next layer can take
+            them. That map trains, even in place of a frozen circuit, wherever a gradient can reach it.
 
     Returns:
         The control.
@@ -72,7 +81,7 @@ def classical_control(plan: Plan, twin: Plan | None = None) -> Member:
     description = CLASSICAL
     if twin is None:
         uncached = plan.with_circuits_uncached()
-        twin = uncached.with_layers(classical)
+        twin = _reading_every_wire(uncached).with_layers(classical)
         if uncached.caches_a_circuit:
             description += ", with random weights where the circuit does not train"
     return Member(name="classical", role="twin", description=description, plan=twin)
@@ -111,10 +120,11 @@ def random_control(plan: Plan, frozen: Plan | None = None) -> list[Member]:
 
     Args:
         plan: The quantum model's plan.
-        frozen: A plan that you made for the control. By default the circuits keep their starting weights.
+        frozen: A plan that you made for the control. By default the circuits keep their starting weights. If nothing
+            else in the head would then train, a linear layer is added.
 
     Returns:
-        A list with the control, which is empty if no circuit trains or if nothing else does.
+        A list with the control, which is empty if no circuit trains.
 
     Examples:
         >>> import quanvex as qx
@@ -123,7 +133,7 @@ def random_control(plan: Plan, frozen: Plan | None = None) -> list[Member]:
         ['random']
     """
     tuned = [described for branch in plan.branches if branch.tuning for described in branch.tuning.layers]
-    trained = [described for described in [*tuned, *plan.head] if _has_circuit_weights(described)]
+    trained = [described for described in [*tuned, *plan.head] if described.trains_a_circuit]
     if not trained:
         return []
 
@@ -131,9 +141,9 @@ def random_control(plan: Plan, frozen: Plan | None = None) -> list[Member]:
         return described.changed(circuits_become="frozen") if described in trained else described
 
     frozen = frozen or plan.with_layers(fixed)
-    features = rehearse_layers(frozen.fitted, (1, *joined_shape(frozen.branches)))
-    if not rehearse_layers(frozen.head, features.shape).trains:
-        return []
+    head = rehearse_layers(frozen.head, _shape_for_head(frozen))
+    if not head.trains:
+        frozen = frozen.changed(head=[*frozen.head, *dense(head.shape[1], head.shape[1])])
     return [Member(name="random", role="ablation", description=RANDOM, plan=frozen)]
 
 
@@ -169,6 +179,69 @@ def linear_control(plan: Plan, classes: int, description: str | None = None) -> 
     return Member(name="linear", role="baseline", description=description, plan=regression)
 
 
+def front_end_control(plan: Plan, classes: int) -> list[Member]:
+    """Make the baseline `front-end`, which shows what the front end scores alone.
+
+    Args:
+        plan: The quantum model's plan.
+        classes: The number of classes.
+
+    Returns:
+        A list with the control, which is empty if the plan has no classical front end. One tuned branch answers
+        through the head that it was trained under. Any other front end gets logistic regression on all its features.
+
+    Examples:
+        >>> import quanvex as qx
+        >>> plan = qx.recipes.FusionVqc(backbone="test_resnet", image_size=32).plan(qx.plans.Problem(["a", "b"], 500))
+        >>> [control.description for control in qx.plans.front_end_control(plan, 2)]
+        ['the front end alone, with the head that it was trained under']
+    """
+    branches = [_before_any_circuit(branch) for branch in plan.branches]
+    if not any(branch.layers for branch in branches):
+        return []
+    if len(branches) == 1 and branches[0].tuning:
+        alone = Plan(branches=branches, head=branches[0].tuning.head, learner=ReusedHead(), decision=plan.decision)
+        description = "the front end alone, with the head that it was trained under"
+        return [Member(name=FRONT_END, role="baseline", description=description, plan=alone)]
+    regression = linear_control(plan, classes, "the front end alone, with logistic regression on all its features")
+    return [regression.model_copy(update={"name": FRONT_END})]
+
+
+def _shape_for_head(plan: Plan) -> tuple[int, ...]:
+    return 1, *output_shape(plan.fitted, joined_shape(plan.branches))
+
+
+def _reading_every_wire(plan: Plan) -> Plan:
+    """Give each circuit in the head as many outputs as wires, so that a narrow readout does not narrow its twin."""
+
+    def widened(circuit: BaseCircuit) -> BaseCircuit:
+        further = circuit.observables[:1] * (circuit.wires - circuit.n_outputs)
+        return circuit.rebuilt(circuit.gates, [*circuit.observables, *further])
+
+    head = plan.head
+    for place, described in enumerate(plan.head):
+        if described.origin is None and any(circuit.n_outputs < circuit.wires for circuit in described.circuits):
+            wider = [*head[:place], head[place].with_circuits(widened), *_taking_any_width(head[place + 1 :])]
+            with suppress(QuanvexError):  # The layers after it take the circuit's own width and no other.
+                rehearsed = rehearse_layers(wider, _shape_for_head(plan))
+                if rehearsed.shape == rehearse_layers(head, _shape_for_head(plan)).shape:
+                    head = rehearsed.layers
+    return plan.changed(head=head)
+
+
+def _taking_any_width(layers: Sequence[Layer]) -> list[Layer]:
+    """Make the first linear layer or convolution lazy, with the batch norms before it."""
+    lazy = list(layers)
+    for place, described in enumerate(layers):
+        size = "num_features" if described.kind in _NORMS else _TAKES_ANY_WIDTH.get(described.kind)
+        if size and described.origin is None:
+            arguments = {name: value for name, value in described.arguments.items() if name != size}
+            lazy[place] = described.changed(kind=f"Lazy{described.kind}", arguments=arguments)
+            if described.kind in _TAKES_ANY_WIDTH:
+                break
+    return lazy
+
+
 def _before_any_circuit(branch: Branch) -> Branch:
     first = next((place for place, described in enumerate(branch.frozen) if described.has_circuit), None)
     if first is not None:
@@ -180,10 +253,6 @@ def _before_any_circuit(branch: Branch) -> Branch:
 
 def _any_circuit(layers: Sequence[Layer]) -> bool:
     return any(described.has_circuit for described in layers)
-
-
-def _has_circuit_weights(described: Layer) -> bool:
-    return described.frozen_seed is None and any(circuit.n_weights for circuit in described.circuits)
 
 
 def _entangles(circuit: BaseCircuit) -> bool:

@@ -20,6 +20,9 @@ from quanvex.nn.backbones import backbone_arguments
 from quanvex.nn.swapping import circuit_layers, classical_twin, swap_circuits
 from quanvex.training.devices import seeded
 
+# These need no name in a description.
+_PLAIN_ARGUMENTS = ("circuit", "in_features", "out_features", "in_channels", "out_channels", "num_features")
+
 
 class Layer(BaseModel):
     """The description of one layer, from which it can be built again. Make one with `layer`."""
@@ -43,6 +46,34 @@ class Layer(BaseModel):
     @property
     def has_circuit(self) -> bool:
         return self.circuits_become != "classical" and any(_circuits_in(self.arguments))
+
+    @property
+    def trains_a_circuit(self) -> bool:
+        """Say whether it has a circuit with weights that a gradient would move."""
+        is_fixed = self.frozen_seed is not None or self.circuits_become == "frozen"
+        if is_fixed or (self.is_a(quanvex.nn.QuanvBank) and not self.arguments["trained"]):
+            return False
+        return any(circuit.n_weights for circuit in self.circuits)
+
+    def describe(self) -> str:
+        """Say what the layer is: in its own words if it is ours and has some, and else as it would be typed.
+
+        A user's own class is never asked, since a report runs no code of the run's author.
+        """
+        kind, arguments = None if self.origin else _library_class(self.kind), _from_json(self.arguments, _named)
+        if hasattr(kind, "describe"):
+            with_defaults = inspect.signature(kind).bind(**arguments)
+            with_defaults.apply_defaults()
+            text = kind.describe(with_defaults.arguments)
+        else:
+            text = f"{self.kind}({', '.join(_as_typed(*argument) for argument in arguments.items())})".removesuffix(
+                "()"
+            )
+        if self.circuits_become == "classical":
+            return f"a linear map with tanh for each circuit of {text}"
+        if self.circuits_become == "frozen" or self.frozen_seed is not None:
+            return f"{text}, at its starting weights"
+        return text
 
     def is_a(self, kind: type[nn.Module]) -> bool:
         """Say whether the layer is exactly this class of `torch.nn` or `qx.nn`."""
@@ -174,6 +205,11 @@ def backbone(
     return layer(quanvex.nn.Backbone, **backbone_arguments(name, size, weights, two_depths=bool(two_depths)), **given)
 
 
+def describe_in_turn(layers: Sequence[Layer]) -> str:
+    """Describe the layers one after another, without those that compute nothing."""
+    return " → ".join(filter(None, (described.describe() for described in layers)))
+
+
 def build(layers: Sequence[Layer]) -> nn.Sequential:
     """Build the layers with random weights."""
     return nn.Sequential(*(described.build() for described in layers))
@@ -228,6 +264,18 @@ def _class_named(name: str, origin: Origin | None) -> type[nn.Module]:
     return found
 
 
+def _named(circuit: BaseCircuit) -> str:
+    return f"{circuit.wires}-{circuit.WIRE} circuit"
+
+
+def _as_typed(name: str, value: Any) -> str:
+    """Write one argument. A text or a collection may hold a path or a user's data, and a report is passed on."""
+    if name in _PLAIN_ARGUMENTS and (isinstance(value, int) or str(value).endswith(" circuit")):
+        return str(value)
+    is_numbers = isinstance(value, tuple) and len(value) <= 4 and all(isinstance(item, int) for item in value)
+    return f"{name}={value}" if is_numbers or isinstance(value, int | float | None) else f"{name}=…"
+
+
 def _is_circuit(value: Any) -> bool:
     return isinstance(value, dict) and "gates" in value and "expect" in value
 
@@ -259,7 +307,7 @@ def _to_json(value: Any) -> Any:
     )
 
 
-def _from_json(value: Any, change: Callable[[BaseCircuit], BaseCircuit]) -> Any:
+def _from_json(value: Any, change: Callable[[BaseCircuit], Any]) -> Any:
     if _is_circuit(value):
         return change(circuit_from_dict(value))
     if isinstance(value, list):

@@ -1,9 +1,11 @@
 """What runs and models of earlier formats need, and nothing else does. A file is lifted when it is read.
 
 Format 2 added `reading`. Format 3 added the members' roles and descriptions, the notes' kinds, the experiments'
-methods, typed layers and learners.
+methods, typed layers and learners. Format 4 added calibration to the prevalence, front ends for each seed, the run's
+positive class, and what stood in for patient IDs.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +41,7 @@ _CONTROLS = {
     "cnn": ("baseline", "a classical convolutional network"),
     "bayesian": ("baseline", "the Bayesian head that the backbone was trained under, on all its features"),
 }
+_SETTINGS_OF_FORMAT_4 = {"circuit_learning_rate": "none", "sensitivity": "none", "front_ends": "auto"}
 _WORDING_OF_NOTES = {
     "Paper protocol:": NoteKind.PAPER_PROTOCOL,
     "Shortcut:": NoteKind.SHORTCUT,
@@ -48,7 +51,7 @@ _WORDING_OF_NOTES = {
 
 
 def lift(content: Json) -> Json:
-    """Turn the content of a `run.json` or `model.json` of any earlier format into that of format 3."""
+    """Turn the content of a `run.json` or `model.json` of any earlier format into that of format 4."""
     if content["format"] == 1:
         for record in content.get("models", [content]):
             record["reading"] = {"window": record.pop("window"), "format_1": True}
@@ -58,7 +61,23 @@ def lift(content: Json) -> Json:
         else:
             _lift_run(content)
         content["format"] = 3
+    if content["format"] == 3:
+        if "experiments" in content:
+            _lift_run_of_format_3(content)
+        content["format"] = 4
     return content
+
+
+def _lift_run_of_format_3(manifest: Json) -> None:
+    found = (re.search(r"no patient ID, so each is kept with its (.+?)\.", note["text"]) for note in manifest["notes"])
+    manifest["stand_ins"] = list(dict.fromkeys(match[1] for match in found if match))
+    for experiment in manifest["experiments"]:
+        experiment["format"] = 3
+        settings, decision = experiment["settings"], experiment["members"][0]["plan"]["decision"]
+        if experiment["recipe"] == "cv-qnn":
+            experiment["setting_values"].pop("positive", None)
+            if settings.pop("positive", "none") != "none" or (decision and decision["sensitivity"]):
+                manifest["positive"] = manifest["classes"][decision["positive"]]
 
 
 def _lift_models(index: Json) -> None:
@@ -126,12 +145,14 @@ def _lifted_plan(plan: Json) -> Json:
 
 def same_settings(stored: Mapping[str, str], asked: Mapping[str, str]) -> bool:
     """Say whether a stored experiment has the settings asked for. Its recipe may have gained others since."""
-    return stored.items() <= asked.items()
+    added = {name: value for name, value in _SETTINGS_OF_FORMAT_4.items() if name in asked}
+    return {**added, **stored}.items() <= asked.items()
 
 
 def same_plan(stored: Plan, asked: Plan, *, format_1: bool) -> bool:
     """Say whether a stored plan is the one asked for, as far as its format could tell them apart.
 
+    Format 4 chooses the calibration, the threshold's margin, the circuit's rate and the front ends' seeds otherwise.
     Format 2 names a backbone's stages and rounds its size up to whole patches, which may change the pooling's input.
     """
 
@@ -143,9 +164,13 @@ def same_plan(stored: Plan, asked: Plan, *, format_1: bool) -> bool:
             details = ("tokens", "width")
         return layer.changed(arguments={key: value for key, value in layer.arguments.items() if key not in details})
 
-    if format_1:
-        stored, asked = stored.with_layers(without_details), asked.with_layers(without_details)
-    return stored == asked
+    def as_then(plan: Plan) -> Plan:
+        decision = plan.decision and plan.decision.model_copy(update={"confidence": None})
+        plan = plan.changed(calibration="temperature", decision=decision)
+        plan = plan.with_circuit_rate(None).with_front_ends(per_seed=False)
+        return plan.with_layers(without_details) if format_1 else plan
+
+    return as_then(stored) == as_then(asked)
 
 
 def fingerprint(samples: Samples, stored: pd.DataFrame | None) -> str:

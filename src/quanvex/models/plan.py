@@ -10,12 +10,13 @@ from quanvex.circuits import BaseCircuit, Noise
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError
+from quanvex.images.intensity import Window
 from quanvex.models.compiled import Precision, is_safe_in_bfloat16
-from quanvex.models.layers import Layer
+from quanvex.models.layers import Layer, describe_in_turn
 from quanvex.models.trust import Origin
+from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
-from quanvex.training.thresholds import Decision
 
 
 def _refuse_modules(value: Any) -> Any:
@@ -39,17 +40,27 @@ class _Value(BaseModel):
 
 
 class Tuning(_Value):
-    """Layers of a branch that learn from a fold's labels once, for all seeds and for the controls that share them.
+    """Layers of a branch that learn from a fold's labels before any head does, for the controls that share them too.
 
     Attributes:
         layers: The layers that stay in the model.
         head: The layers from their output to logits, under which they train.
         learner: How they train.
+        per_seed: Whether each seed trains its own. Quanvex sets this from the setting `front_ends`.
     """
 
     layers: Layers
     head: Layers
     learner: Descent
+    per_seed: bool = False
+
+    def describe(self) -> str:
+        """Return a sentence for the methods text."""
+        how_often = "for each fold and seed" if self.per_seed else "once for each fold, for all seeds together"
+        return (
+            f"The front end's trained part was: {describe_in_turn(self.layers)}. It was trained {how_often}, under a "
+            f"head of its own ({describe_in_turn(self.head)}), {self.learner.describe()}."
+        )
 
 
 class Branch(_Value):
@@ -62,7 +73,7 @@ class Branch(_Value):
         storage: The type of that output in the cache. "int8" is for rounded `Tokens` before an `AttentionPool`.
         mixed_precision: Whether a frozen backbone may run in bfloat16, if it is one that was measured to bear that.
         precision: The precision that it does run in. Quanvex sets this, whatever the recipe says.
-        tuning: Layers after the frozen ones, which train once for each fold.
+        tuning: Layers after the frozen ones, which train before the head.
     """
 
     preprocessing: Preprocessing
@@ -84,6 +95,15 @@ class Branch(_Value):
         tuning_head = self.tuning.head if self.tuning else []
         return {layer.origin for layer in [*self.layers, *tuning_head] if layer.origin}
 
+    def describe(self, window: Window | None) -> str:
+        """Return sentences for the methods text. `window` is the one that CT was read through."""
+        images = f"The {self.modality} images" if self.modality else "Images"
+        text = f"{images} were {self.preprocessing.describe(window)}."
+        if self.frozen:
+            precision = ", with the backbone in bfloat16" if self.precision == "bfloat16" else ""
+            text += f" They passed through layers that did not train{precision}: {describe_in_turn(self.frozen)}."
+        return f"{text} {self.tuning.describe()}" if self.tuning else text
+
 
 class Plan(_Value):
     """A model as data: branches, then fitted layers, then a head, and last a calibration that Quanvex adds.
@@ -94,7 +114,10 @@ class Plan(_Value):
             its method `fit`, without labels.
         head: The layers that end in one logit for each class. They train for each fold and seed.
         learner: How the head trains.
-        decision: How a threshold is chosen, for two classes. Without it the most probable class is predicted.
+        decision: How a threshold is chosen, if there is to be one.
+        calibration: Quanvex sets this. With "prevalence", the probabilities are calibrated to the data's, and the
+            answer is the class whose probability is the largest multiple of it. With "temperature", as under a
+            paper's protocol, the answer is the network's own.
 
     Examples:
         >>> import quanvex as qx
@@ -113,6 +136,7 @@ class Plan(_Value):
     head: Layers
     learner: Descent | ReusedHead = Field(discriminator="kind")
     decision: Decision | None = None
+    calibration: Literal["temperature", "prevalence"] = "temperature"
 
     @property
     def layers(self) -> list[Layer]:
@@ -149,6 +173,49 @@ class Plan(_Value):
             return self.learner
         assert self.branches[0].tuning is not None
         return self.branches[0].tuning.learner
+
+    @property
+    def shares_front_ends(self) -> bool:
+        """Say whether some layers train once for all seeds."""
+        return any(branch.tuning and not branch.tuning.per_seed for branch in self.branches)
+
+    def describe_layers(self) -> str:
+        """List the layers that a prediction passes through."""
+        fronts = [describe_in_turn(branch.layers) for branch in self.branches if branch.layers]
+        if len(fronts) > 1:
+            fronts = [" joined with ".join(f"[{front}]" for front in fronts)]
+        return " → ".join([*fronts, self.describe_head()])
+
+    def describe_head(self) -> str:
+        """List the layers after the branches."""
+        return describe_in_turn([*self.fitted, *self.head])
+
+    def describe_answers(self, classes: list[str]) -> str:
+        """Return sentences for the methods text, on how logits become probabilities and a class."""
+        if self.decision:
+            return f"Probabilities were calibrated on validation data. {self.decision.describe(classes)}"
+        if self.calibration == "temperature":
+            return "Probabilities were scaled by one temperature, fitted on validation data, which changes no answer."
+        return (
+            "Probabilities were calibrated on validation data, by one temperature and a shift for each class, to the "
+            "prevalence in the fold's training and validation data. The answer was the class whose probability was "
+            "the largest multiple of its prevalence."
+        )
+
+    def with_front_ends(self, *, per_seed: bool) -> Self:
+        """Return the plan with tuned layers that each seed trains, or that all share."""
+        branches = []
+        for branch in self.branches:
+            branches.append(
+                branch.changed(tuning=branch.tuning.changed(per_seed=per_seed)) if branch.tuning else branch
+            )
+        return self.changed(branches=branches)
+
+    def with_circuit_rate(self, rate: float | None) -> Self:
+        """Return the plan in which the head's circuits learn at this rate."""
+        if not isinstance(self.learner, Descent):
+            return self
+        return self.changed(learner=self.learner.model_copy(update={"circuit_learning_rate": rate}))
 
     def with_layers(self, change: Callable[[Layer], Layer]) -> Self:
         """Return a copy in which each layer of every stage is changed."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePath
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -22,18 +22,28 @@ from pydantic import (
 
 from quanvex.circuits import BaseCircuit, Noise, load_circuit
 from quanvex.data.reading import Reading
-from quanvex.data.splits import PaperSplit
+from quanvex.data.splits import DEFAULT_FOLDS, PaperSplit
 from quanvex.errors import QuanvexError, listing, unknown
 from quanvex.models.compiled import Precision
-from quanvex.models.controls import Member, classical_control, linear_control, random_control, separable_control
+from quanvex.models.controls import (
+    Member,
+    classical_control,
+    front_end_control,
+    linear_control,
+    random_control,
+    separable_control,
+)
 from quanvex.models.plan import Plan
 from quanvex.models.rehearsal import rehearse
 from quanvex.models.trust import run_file
+from quanvex.training.decisions import SENSITIVITY_CONFIDENCE, Decision
 from quanvex.training.descent import Descent, Optimiser
 
 DESCENT_SETTINGS = ("epochs", "batch_size", "learning_rate", "optimiser")
 
-_KEYS_OF_SETTINGS_FILES = {"model", "controls", "seen", "window", "patient_pattern"}
+_KEYS_OF_SETTINGS_FILES = {"model", "controls", "seen", "window", "patient_pattern", "positive", "margin"}
+_MOST_SAMPLES_FOR_FRONT_ENDS = 500  # With more, a front end for every fold and seed takes too long by default.
+_CIRCUIT_RATE_FACTOR = 10  # Angles must cross radians, where other weights move by tenths.
 
 
 def _path_as_text(value: Any) -> Any:
@@ -69,6 +79,8 @@ class Problem:
         paper_protocol: Whether the user asked for the paper's own protocol.
         reading: How the files become pixels. `Recipe.members` fits the plans to it.
         precision: The least precision that the study's machine is fast at. `Recipe.members` fits the plans to it too.
+        positive: The place of the class to detect, if the user named it or the classes' names settle it.
+        folds: The number of folds, which is 1 with a single test set.
     """
 
     classes: list[str]
@@ -77,18 +89,21 @@ class Problem:
     paper_protocol: bool = False
     reading: Reading = field(default_factory=Reading)
     precision: Precision = "float32"
+    positive: int | None = None
+    folds: int = DEFAULT_FOLDS
 
 
 class Recipe(BaseModel):
     """A hybrid model and its controls. Derive a class, give it settings as fields with defaults, and write `plan`.
 
     The fields are those of a pydantic model, so their types and limits are checked. A field of type `qx.Circuit` also
-    takes a ready circuit's name or a file. Every recipe has the settings for noise, and `epochs`, `batch_size`,
-    `learning_rate` and `optimiser`, which it may declare again with other defaults.
+    takes a ready circuit's name or a file. Every recipe has the settings for noise, `sensitivity`, `front_ends`, and
+    `epochs`, `batch_size`, `learning_rate`, `circuit_learning_rate` and `optimiser`. It may declare any of them again
+    with another default.
 
     Attributes:
         name: The name in tables and in `--model`. By default the class `MyNet` is called `my-net`.
-        methods: Sentences about the architecture for the methods text. By default it lists the layers.
+        methods: Sentences about the architecture for the methods text, which also lists the layers.
         paper_split: The split that `--protocol paper` follows, if the recipe comes from a paper.
         fuses: Whether a sample is a case with one image in each modality. The plan then has a branch for each.
         circuit_settings: The settings that shape the recipe's own circuit, and so are refused beside the user's.
@@ -122,6 +137,14 @@ class Recipe(BaseModel):
     batch_size: BatchSize = 32
     learning_rate: LearningRate = 0.003
     optimiser: OptimiserName = "adam"
+    circuit_learning_rate: LearningRate | None = Field(
+        None, description="For a circuit's weights; none suits the model"
+    )
+
+    sensitivity: float | None = Field(None, gt=0, le=1, description="Set the threshold of the positive class for this")
+    front_ends: Literal["auto", "per-seed", "shared"] = Field(
+        "auto", description="Whether each seed trains its own front end; auto does where that is cheap"
+    )
 
     shots: int | None = Field(default=None, description="Train with so many shots for each reading; none is exact")
     depolarising: float = Field(default=0.0, description="Train with this error probability on each qubit of each gate")
@@ -136,10 +159,11 @@ class Recipe(BaseModel):
     def controls(self, problem: Problem, plan: Plan) -> list[Member]:
         """Return the controls of the quantum model `plan`, of which one is its twin.
 
-        By default they are `classical`, `separable`, `random` and `linear`, as far as each applies.
+        By default they are `classical`, `separable`, `random`, `linear` and `front-end`, as far as each applies.
         """
-        linear = linear_control(plan, len(problem.classes))
-        return [classical_control(plan), *separable_control(plan), *random_control(plan), linear]
+        classes = len(problem.classes)
+        controls = [classical_control(plan), *separable_control(plan), *random_control(plan)]
+        return [*controls, linear_control(plan, classes), *front_end_control(plan, classes)]
 
     def search_space(self, choose: Choose, member: Member) -> dict[str, Any]:
         """Return the settings of one trial of a search for this member, each picked by `choose(name, values)`.
@@ -151,8 +175,16 @@ class Recipe(BaseModel):
         return {"learning_rate": choose("learning_rate", rates), "batch_size": choose("batch_size", [16, 32, 64, 128])}
 
     def descent(self, **options: Any) -> Descent:
-        """Return gradient descent with this recipe's four settings for it, and with further `options` of `Descent`."""
-        return Descent(**{name: getattr(self, name) for name in DESCENT_SETTINGS} | options)
+        """Return gradient descent with this recipe's settings for it, and with further `options` of `Descent`.
+
+        Under Adam, a circuit's weights learn ten times as fast as the others unless a rate is given for them.
+        """
+        arguments = {name: getattr(self, name) for name in DESCENT_SETTINGS} | options
+        if self.circuit_learning_rate:
+            arguments["circuit_learning_rate"] = self.circuit_learning_rate
+        elif arguments["optimiser"] == "adam":
+            arguments.setdefault("circuit_learning_rate", _CIRCUIT_RATE_FACTOR * arguments["learning_rate"])
+        return Descent(**arguments)
 
     def members(self, problem: Problem) -> list[Member]:
         """Return the quantum model and then its controls as they will train: checked, and under the settings' noise."""
@@ -164,11 +196,7 @@ class Recipe(BaseModel):
         for control in _checked_controls(self.name, self.controls(problem, plan)):
             checked = _checked(control.plan, problem, f"The control {control.name} of {self.name}")
             members.append(control.model_copy(update={"plan": checked}))
-        fitted = []
-        for member in members:
-            plan = member.plan.for_reading(problem.reading).under(_noise_of(self)).at_precision(problem.precision)
-            fitted.append(member.model_copy(update={"plan": plan}))
-        return fitted
+        return [member.model_copy(update={"plan": _fitted(member.plan, self, problem)}) for member in members]
 
     @staticmethod
     def from_file(source: str | os.PathLike[str]) -> "type[Recipe]":
@@ -269,6 +297,33 @@ def setting_takes(recipe: type[Recipe], setting: str, kinds: type | UnionType) -
 def names_a_file(recipe: type[Recipe], setting: str) -> bool:
     """Say whether a setting is a `pathlib.Path` or a `WeightsFile`."""
     return setting_takes(recipe, setting, PurePath) or _PATH_AS_TEXT in recipe.model_fields[setting].metadata
+
+
+def _fitted(plan: Plan, recipe: Recipe, problem: Problem) -> Plan:
+    """Fit a member's plan to the data, and to the settings that every recipe has."""
+    plan = plan.for_reading(problem.reading).under(_noise_of(recipe)).at_precision(problem.precision)
+    if not any(layer.trains_a_circuit for layer in plan.head):  # Variants of that rate then share this member's tasks.
+        plan = plan.with_circuit_rate(None)
+    per_seed = recipe.front_ends == "per-seed"
+    if recipe.front_ends == "auto" and not problem.paper_protocol:
+        per_seed = problem.folds == 1 or problem.samples <= _MOST_SAMPLES_FOR_FRONT_ENDS
+    decision = _decision(plan, recipe, problem)
+    calibration = "temperature" if problem.paper_protocol and not decision else "prevalence"
+    return plan.with_front_ends(per_seed=per_seed).changed(decision=decision, calibration=calibration)
+
+
+def _decision(plan: Plan, recipe: Recipe, problem: Problem) -> Decision | None:
+    decision = plan.decision
+    if recipe.sensitivity is not None:
+        if problem.positive is None:
+            raise QuanvexError(
+                f"A sensitivity is that of one class, and the names {listing(problem.classes)} do not say which. "
+                "Name it with --positive, or positive= in Python."
+            )
+        decision = Decision(positive=problem.positive, sensitivity=recipe.sensitivity)
+    if decision and decision.sensitivity is not None and decision.confidence is None:
+        return decision.model_copy(update={"confidence": SENSITIVITY_CONFIDENCE})
+    return decision
 
 
 def _noise_of(recipe: Recipe) -> Noise:

@@ -88,8 +88,8 @@ def rehearse(plan: Plan, classes: int) -> Plan:
             raise QuanvexError("A reused head is the head of the plan's only branch's tuning, with nothing fitted.")
     elif not head.trains:
         raise QuanvexError("The head has no weights to train. End it with a Linear layer.")
-    if plan.decision and classes != 2:
-        raise QuanvexError(f"A decision by a threshold is for two classes, but there are {classes}.")
+    if plan.decision and plan.decision.sensitivity is None and classes != 2:
+        raise QuanvexError(f"A threshold for balanced accuracy is for two classes, but there are {classes}.")
     return plan.changed(branches=branches, fitted=fitted.layers, head=head.layers)
 
 

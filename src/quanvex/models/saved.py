@@ -20,8 +20,9 @@ from quanvex.models.plan import Plan
 from quanvex.models.trust import trust
 from quanvex.models.user_code import UserCode
 from quanvex.nn.swapping import swap_circuits
+from quanvex.training.decisions import Rule
 
-FORMAT = 3
+FORMAT = 4
 INDEX = "model.json"
 CODE = "code"
 SIGNATURES = "signatures.safetensors"
@@ -37,8 +38,14 @@ class SavedModel(BaseModel):
     reading: Reading
     plan: Plan
     folds: int
-    threshold: float | None  # the mean over the folds
+    prevalence: list[float] | None = None  # This and the threshold are means over the folds.
+    threshold: float | None
     weight_files: dict[str, str]  # from a submodule's path in `Network` to its file's stem
+
+    @property
+    def rule(self) -> Rule:
+        """Return the rule that turns the folds' mean probabilities into a class."""
+        return Rule(self.prevalence, self.plan.decision.positive if self.plan.decision else None, self.threshold)
 
     def require_circuits(self) -> list[BaseCircuit]:
         if not self.plan.is_quantum:

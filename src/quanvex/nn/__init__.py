@@ -4,7 +4,7 @@ from quanvex.nn.backbones import Backbone
 from quanvex.nn.bayesian import BayesianLinear
 from quanvex.nn.dense import QuantumLayer
 from quanvex.nn.fitted import Components, MinMax, Standardise
-from quanvex.nn.parts import Affine, ChannelsLast, HeLinear, OneLogit, PhotonReadout, QuanvBank
+from quanvex.nn.parts import Affine, ChannelsLast, HeLinear, OneLogit, PhotonReadout, PoolingConv2d, QuanvBank
 from quanvex.nn.quanv import Quanv2d
 from quanvex.nn.vision import AttentionPool, Augment, MeanPool, SqueezeExcite, Tokens, WithMirror
 
@@ -21,6 +21,7 @@ __all__ = [
     "MinMax",
     "OneLogit",
     "PhotonReadout",
+    "PoolingConv2d",
     "QuantumLayer",
     "Quanv2d",
     "QuanvBank",

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -119,6 +119,16 @@ class Backbone(nn.Module):
             if parameters and not any(parameter.requires_grad for parameter in parameters):
                 module.training = False
         return self
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        text = f"the pretrained {arguments['name']}"
+        if arguments["two_depths"]:
+            text += " read at two depths"
+        if not arguments["trained_share"]:
+            return f"{text} (frozen)"
+        share, rate = arguments["trained_share"], arguments["rate_scale"]
+        return f"{text} (the last {share:.0%} of its weight tensors fine-tuned, at {rate:g} times the rate)"
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-1] < self.size:

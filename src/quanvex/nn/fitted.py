@@ -1,5 +1,8 @@
 """Scalers and reducers. Each learns from training rows through `fit`, without labels, and then stays fixed."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +22,10 @@ class Standardise(nn.Module):
         deviation, mean = torch.std_mean(x.float().flatten(0, -2), 0, correction=0)
         self.mean.copy_(mean)
         self.scale.copy_(1 / deviation.clamp(min=0.05 * deviation.median().item() + 1e-6))
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return "standardisation"
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) * self.scale
@@ -43,6 +50,10 @@ class Components(nn.Module):
         real = axes[values > 1e-5 * values[0]]  # with few rows, the rest are rounding noise, and stay zero
         self.axes[: len(real)] = torch.from_numpy(real.copy())
 
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return f"the first {arguments['count']} principal components"
+
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) @ self.axes.T
 
@@ -62,6 +73,10 @@ class MinMax(nn.Module):
     def fit(self, x: Tensor) -> None:
         self.least.copy_(x.amin(0))
         self.span.copy_((x.amax(0) - self.least).clamp(min=1e-12))
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return f"scaling to [{arguments['low']:.3g}, {arguments['high']:.3g}]"
 
     def forward(self, x: Tensor) -> Tensor:
         return self.low + ((x - self.least) / self.span).clamp(0, 1) * (self.high - self.low)

@@ -1,5 +1,8 @@
 """Small layers that recipes are made of."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +20,18 @@ class HeLinear(nn.Linear):
         nn.init.zeros_(self.bias)
 
 
+class PoolingConv2d(nn.Conv2d):
+    """A convolution whose first filter in each group starts as average pooling, so that it starts no worse."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        first_filters = slice(None, None, self.out_channels // self.groups)
+        with torch.no_grad():
+            self.weight[first_filters] = 1 / self.weight[0].numel()
+            if self.bias is not None:
+                self.bias[first_filters] = 0
+
+
 class Affine(nn.Module):
     """Compute `scale * x + shift` with fixed numbers."""
 
@@ -24,12 +39,21 @@ class Affine(nn.Module):
         super().__init__()
         self.scale, self.shift = scale, shift
 
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        shift = f" {arguments['shift']:+g}" if arguments["shift"] else ""
+        return f"times {arguments['scale']:g}{shift}"
+
     def forward(self, x: Tensor) -> Tensor:
         return x * self.scale + self.shift
 
 
 class ChannelsLast(nn.Module):
     """Change only the layout in memory, to the one in which convolution and pooling are several times faster."""
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return ""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.to(memory_format=torch.channels_last)
@@ -46,6 +70,11 @@ class QuanvBank(nn.Module):
         layers = [Quanv2d(circuit, kernel_size=side, stride=side) for _ in range(copies)]
         self.copies = nn.ModuleList(layers).requires_grad_(trained)
 
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        side, state = arguments["side"], "trained" if arguments["trained"] else "untrained"
+        return f"{arguments['copies']} {state} copies of a {arguments['circuit']} on each {side}x{side} patch"
+
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([copy(images) for copy in self.copies], 1).contiguous(memory_format=torch.channels_last)
 
@@ -60,6 +89,10 @@ class PhotonReadout(nn.Module):
     def __init__(self, positive: int = 1) -> None:
         super().__init__()
         self.positive = positive
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return "photon numbers as probabilities"
 
     def forward(self, photons: Tensor) -> Tensor:
         photons = photons.abs() + _TINY  # Rounding can leave the vacuum just below zero.
@@ -77,6 +110,10 @@ class OneLogit(nn.Module):
     def __init__(self, positive: int = 1) -> None:
         super().__init__()
         self.positive = positive
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return ""
 
     def forward(self, odds: Tensor) -> Tensor:
         zeros_before_and_after = (1, 0) if self.positive == 1 else (0, 1)

@@ -1,6 +1,8 @@
 """Layers around a backbone: augmentation before it, and pooling after it."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,15 @@ class Augment(nn.Module):
     def __init__(self, degrees: float = 15.0, scale: float = 0.1, shear: float = 0.0, mirror: bool = False) -> None:
         super().__init__()
         self.limits, self.mirror = (math.radians(degrees), scale, shear), mirror
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        changes = [f"turns up to {arguments['degrees']:g} degrees", f"zoom up to {arguments['scale']:.0%}"]
+        if arguments["shear"]:
+            changes.append(f"shear up to {arguments['shear']:g}")
+        if arguments["mirror"]:
+            changes.append("mirroring")
+        return f"augmentation in training ({', '.join(changes)})"
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.training:
@@ -32,12 +43,20 @@ class Augment(nn.Module):
 class MeanPool(nn.Module):
     """Average (N, C, H, W) over its positions, to (N, C)."""
 
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return "the mean over positions"
+
     def forward(self, maps: Tensor) -> Tensor:
         return maps.mean((2, 3))
 
 
 class WithMirror(nn.Module):
     """Turn (N, C, H, W) into (2N, C, H, W), with each image followed by its mirror image."""
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return "each image with its mirrored view"
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.stack([images, images.flip(3)], 1).flatten(0, 1)
@@ -52,6 +71,11 @@ class Tokens(nn.Module):
     def __init__(self, views: int, grid: int, rounded: bool) -> None:
         super().__init__()
         self.views, self.grid, self.rounded = views, grid, rounded
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        rounding = ", rounded to bytes" if arguments["rounded"] else ""
+        return f"at most {arguments['grid']}x{arguments['grid']} tokens a view{rounding}"
 
     def forward(self, maps: Tensor) -> Tensor:
         if maps.shape[2] > self.grid:
@@ -94,6 +118,11 @@ class AttentionPool(nn.Module):
         embedded = nn.functional.gelu(product + (bias + position))
         return embedded, self.score(embedded).float().transpose(1, 2).softmax(2)
 
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        heads = f"attention pooling with {arguments['heads']} heads of {arguments['hidden']} features"
+        return f"{heads}, trained on {min(arguments['kept'], arguments['tokens'])} of {arguments['tokens']} tokens"
+
     def forward(self, tokens: Tensor) -> Tensor:
         embedded, weights = self.attend(tokens)
         return (weights @ embedded).flatten(1)
@@ -106,6 +135,10 @@ class SqueezeExcite(nn.Module):
         super().__init__()
         hidden = max(channels // reduction, 4)
         self.gate = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, channels), nn.Sigmoid())
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return "squeeze and excitation"
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps * self.gate(maps.mean((2, 3)))[:, :, None, None]

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from quanvex.report import cells
 from quanvex.report.cells import Cell
-from quanvex.study.results import ExperimentResult, MemberResult
+from quanvex.study.member import MemberResult
+from quanvex.study.results import ExperimentResult
 
 HELD, WITHIN, NOT_SHOWN, FAILED, UNTESTED = "Held", "Within our interval", "Not shown", "Did not hold", "Not tested"
 UNDER_ITS_PROTOCOL, APART = "Paper's protocol", "Kept apart"

@@ -4,7 +4,7 @@ import numpy as np
 
 from quanvex.papers.findings import FAILED, HELD, NOT_SHOWN, UNTESTED, WITHIN, Judgement
 from quanvex.report import cells
-from quanvex.stats.comparison import ALPHA, BETTER, WORSE, Comparison, compare, hardest, points
+from quanvex.stats.comparison import ALPHA, BETTER, LEAST_SEEDS, WORSE, Comparison, Contrast, compare, hardest, points
 from quanvex.stats.resampling import Interval
 from quanvex.stats.seeds import t_test, wilcoxon
 from quanvex.study.results import ExperimentResult
@@ -32,7 +32,8 @@ def beats(experiment: ExperimentResult, *controls: str) -> Judgement:
 
 def beats_models(experiment: ExperimentResult, others: list[ExperimentResult]) -> Judgement:
     """Judge by the same test against the quantum models of other experiments on the same folds."""
-    return _paired(hardest(compare(experiment.model.predictions, [other.model.predictions for other in others])))
+    contrasts = [Contrast(experiment.model.predictions, other.model.predictions) for other in others]
+    return _paired(hardest(compare(contrasts)))
 
 
 def higher_over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Judgement:
@@ -67,4 +68,8 @@ def _verdict(p: float | None, *, favourable: bool) -> str:
 
 def _paired(test: Comparison) -> Judgement:
     evidence = f"{points(test.difference)} points ({points(test.low)} to {points(test.high)})"
+    if not test.judged:
+        return Judgement(
+            UNTESTED, f"{evidence}, but a verdict needs {LEAST_SEEDS} seeds and every class in the test set"
+        )
     return Judgement({BETTER: HELD, WORSE: FAILED}.get(test.verdict, NOT_SHOWN), evidence)

@@ -26,8 +26,10 @@ from quanvex.plans import (
     backbone,
     classical_control,
     dense,
+    front_end_control,
     layer,
     output_shape,
+    random_control,
     separable_control,
 )
 from quanvex.recipes.shared import front_descent, photograph, rate_and_batch_size
@@ -81,6 +83,7 @@ class Hybrid(qx.Recipe):
 
     def plan(self, problem: Problem) -> Plan:
         circuit = self._circuit(problem)
+        middle = [layer(nn.Sigmoid), layer(qx.nn.QuantumLayer, circuit)]
         learner = self.descent(
             epochs=self.epochs or _epochs_for(problem.samples, self.batch_size),
             schedule="cosine",
@@ -91,38 +94,37 @@ class Hybrid(qx.Recipe):
         return Plan(
             branches=[self._branch(problem)],
             fitted=[layer(qx.nn.Standardise, _FEATURES)],
-            head=self._head_around([layer(nn.Sigmoid), layer(qx.nn.QuantumLayer, circuit)], problem),
+            head=_head_around(middle, circuit.n_inputs, circuit.n_outputs, problem),
             learner=learner,
         )
 
     def controls(self, problem: Problem, plan: Plan) -> list[Member]:
         circuit = self._circuit(problem)
-        classical = [layer(nn.Tanh), *dense(circuit.n_inputs, circuit.n_outputs), layer(nn.Tanh)]
+        # A user's circuit with few inputs or outputs must not narrow its twin.
+        inputs, outputs = (max(width, _qubits(problem)) for width in (circuit.n_inputs, circuit.n_outputs))
+        classical = [layer(nn.Tanh), *dense(inputs, outputs), layer(nn.Tanh)]
         regression = [layer(nn.Dropout, 0.3), layer(qx.nn.Affine, scale=0.25), *dense(_FEATURES, len(problem.classes))]
         return [
-            classical_control(plan, twin=plan.changed(head=self._head_around(classical, problem))),
+            classical_control(plan, twin=plan.changed(head=_head_around(classical, inputs, outputs, problem))),
             *separable_control(plan),
+            *random_control(plan),
             Member(
                 name="linear",
                 role="baseline",
                 description="logistic regression on all the features, before they are projected for the circuit",
                 plan=plan.changed(head=regression),
             ),
+            *front_end_control(plan, len(problem.classes)),
         ]
 
     def search_space(self, choose: Choose, member: Member) -> dict[str, Any]:
         settings = rate_and_batch_size(choose, [0.0003, 0.001, 0.003, 0.01])
+        if member.plan.descent.circuit_learning_rate:
+            settings["circuit_learning_rate"] = choose("circuit_learning_rate", [0.01, 0.03, 0.1, 0.3])
         return settings | {"epochs": choose("epochs", [5, 10, 20, 40])}
 
     def _circuit(self, problem: Problem) -> BaseCircuit:
-        return self.circuit or ry_cx_circuit(qubits=min(max(4, len(problem.classes)), 10), layers=2)
-
-    def _head_around(self, middle: list[Layer], problem: Problem) -> list[Layer]:
-        """Put the circuit, or what stands in for it, between a projection and a linear readout."""
-        circuit, sharpness = self._circuit(problem), _sharpness(problem)
-        projection = [*dense(_FEATURES, circuit.n_inputs), layer(qx.nn.Affine, scale=sharpness.damping)]
-        readout = [layer(qx.nn.Affine, scale=sharpness.gain), *dense(circuit.n_outputs, len(problem.classes))]
-        return [layer(nn.Dropout, 0.3), *projection, *middle, *readout]
+        return self.circuit or ry_cx_circuit(qubits=_qubits(problem), layers=2)
 
     def _branch(self, problem: Problem) -> Branch:
         preprocessing, to_tokens = photograph(self.image_size), self._to_tokens(problem.samples)
@@ -149,6 +151,18 @@ class Hybrid(qx.Recipe):
         if samples <= 4_000:
             return [layer(qx.nn.WithMirror), network, layer(qx.nn.Tokens, views=2, grid=grid, rounded=True)]
         return [network, layer(qx.nn.Tokens, views=1, grid=grid, rounded=True)]
+
+
+def _qubits(problem: Problem) -> int:
+    return min(max(4, len(problem.classes)), 10)
+
+
+def _head_around(middle: list[Layer], inputs: int, outputs: int, problem: Problem) -> list[Layer]:
+    """Put the circuit, or what stands in for it, between a projection and a linear readout."""
+    sharpness = _sharpness(problem)
+    projection = [*dense(_FEATURES, inputs), layer(qx.nn.Affine, scale=sharpness.damping)]
+    readout = [layer(qx.nn.Affine, scale=sharpness.gain), *dense(outputs, len(problem.classes))]
+    return [layer(nn.Dropout, 0.3), *projection, *middle, *readout]
 
 
 def _epochs_for(samples: int, batch_size: int) -> int:

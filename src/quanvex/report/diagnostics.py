@@ -8,9 +8,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import roc_curve
 
 from quanvex.report.figures import canvas, legend_above, line, short
-from quanvex.stats.resampling import Predictions
-from quanvex.study.results import MemberResult, SeedTests
-from quanvex.training.thresholds import positive_class
+from quanvex.stats.predictions import Predictions
+from quanvex.study.member import MemberResult
+from quanvex.study.results import SeedTests
 
 _RATES = np.linspace(0, 1, 201) ** 2  # dense where good models differ
 _MARKERS = "os^Dv<>"
@@ -19,11 +19,22 @@ _MOST_CURVES = 12
 
 
 def _mean_roc(predictions: Predictions, labels: Sequence[int]) -> np.ndarray:
-    """Average the ROC curves of these classes against the rest, over the seeds, at fixed false positive rates."""
-    curves = []
-    for probabilities in predictions.probabilities:
-        curves += [roc_curve(predictions.labels == label, probabilities[:, label])[:2] for label in labels]
-    return np.mean([np.interp(_RATES, *curve) for curve in curves], axis=0)
+    """Average the ROC curves of these classes against the rest, at fixed false positive rates.
+
+    Each fold and seed has its own curve, and weighs as much as in the AUC.
+    """
+    folds, by_class = predictions.fold_numbers, []
+    for label in labels:
+        curves, pairs = [], []
+        for fold in np.unique(folds):
+            positive = predictions.labels[folds == fold] == label
+            if positive.any() and not positive.all():
+                for scores in predictions.probabilities[:, folds == fold, label]:
+                    curves.append(np.interp(_RATES, *roc_curve(positive, scores)[:2]))
+                    pairs.append(positive.sum() * (~positive).sum())
+        if curves:
+            by_class.append(np.average(curves, axis=0, weights=pairs))
+    return np.mean(by_class, axis=0) if by_class else np.full(len(_RATES), np.nan)
 
 
 def _roc(curves: list[tuple[str, np.ndarray]], title: str) -> Figure:
@@ -36,16 +47,17 @@ def _roc(curves: list[tuple[str, np.ndarray]], title: str) -> Figure:
     return figure
 
 
-def roc_figures(members: Sequence[MemberResult], classes: Sequence[str]) -> dict[str, Figure]:
-    """Draw the ROC curves, unless the test samples hold only one class."""
+def roc_figures(members: Sequence[MemberResult], classes: Sequence[str], positive: str | None) -> dict[str, Figure]:
+    """Draw the ROC curves, unless no fold's test samples hold two classes."""
     model = members[0]
     present = np.unique(model.predictions.labels).tolist()
-    if len(present) < 2:
+    if not model.predictions.auc.is_defined:
         return {}
     if len(classes) == 2:
-        positive = model.plan.decision.positive if model.plan.decision else positive_class(list(classes))
-        curves = [(short(member.name), _mean_roc(member.predictions, [positive])) for member in members]
-        return {"roc": _roc(curves, f"Detecting {short(classes[positive])}")}
+        # Unless one is named, the rarer class is the one to detect. The curve of the other is its mirror image.
+        label = classes.index(positive) if positive else int(np.bincount(model.predictions.labels).argmin())
+        curves = [(short(member.name), _mean_roc(member.predictions, [label])) for member in members]
+        return {"roc": _roc(curves, f"Detecting {short(classes[label])}")}
     by_member = [(short(member.name), _mean_roc(member.predictions, present)) for member in members]
     by_class = [(short(classes[label]), _mean_roc(model.predictions, [label])) for label in present[:_MOST_CURVES]]
     return {"roc": _roc(by_member, "Mean over classes"), "roc-per-class": _roc(by_class, short(model.name))}

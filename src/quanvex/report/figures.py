@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from quanvex.report.html import data_uri
-from quanvex.study.results import MemberResult
+from quanvex.study.member import MemberResult
 
 # Okabe and Ito's colours, each with its own dash, so that lines differ in grey too.
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 _DASHES = ["-", "--", "-.", ":"]
 _STYLE: Any = {
     "text.parse_math": False,  # class names are the user's text
@@ -112,6 +112,14 @@ def bands(curves: Mapping[str, np.ndarray], title: str, *, percent: bool) -> Fig
     return figure
 
 
+def whole_counts(counts: np.ndarray) -> np.ndarray:
+    """Round a mean confusion matrix by the largest remainders, so that each row still adds up to its class's size."""
+    whole = np.floor(counts + 1e-9).astype(int)
+    lacking = np.rint(counts.sum(1, keepdims=True)) - whole.sum(1, keepdims=True)
+    ranks = np.argsort(whole - counts, axis=1, kind="stable").argsort(axis=1)
+    return whole + (ranks < lacking)
+
+
 def confusion_matrix(counts: np.ndarray, classes: Sequence[str], title: str) -> Figure:
     """Draw a matrix whose rows are the true classes, shaded by each row's shares."""
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1e-9)
@@ -123,7 +131,7 @@ def confusion_matrix(counts: np.ndarray, classes: Sequence[str], title: str) -> 
     axes.set_yticks(np.arange(len(classes)) + 0.5, names, fontsize=size)
     if len(classes) <= 12:  # More numbers would not be legible.
         look: Any = {"ha": "center", "va": "center", "fontsize": min(9, 70 / len(classes))}
-        for (row, column), count in np.ndenumerate(counts):
+        for (row, column), count in np.ndenumerate(whole_counts(counts)):
             colour = "white" if shares[row, column] > 0.55 else "black"
-            axes.text(column + 0.5, row + 0.5, f"{count:.0f}", color=colour, **look)
+            axes.text(column + 0.5, row + 0.5, str(count), color=colour, **look)
     return figure

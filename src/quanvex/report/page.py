@@ -42,11 +42,12 @@ def report_page(run: Run, sheets: Sequence[Sheet] = ()) -> str:
     with figures.style():
         sheets = sheets or [make_sheet(run, experiment) for experiment in run.experiments[:MOST_SECTIONS]]
         sections = [_section(sheet, run.classes) for sheet in sheets[:MOST_SECTIONS]]
-    counts = run.class_counts
+    counts, headlines = run.class_counts, run.experiments if len(run.experiments) <= _MOST_ANSWERS else []
     return render(
         "report.html",
         run=run,
-        headlines=run.experiments if len(run.experiments) <= _MOST_ANSWERS else [],
+        headlines=[(experiment, sentences.beside_the_score(experiment, run)) for experiment in headlines],
+        patients=sentences.patients(run),
         overview=tables.answers({experiment.title: experiment for experiment in run.experiments}),
         sections=sections,
         cautions=sentences.cautions(run),

@@ -3,32 +3,84 @@
 from collections.abc import Iterable
 
 from quanvex.report import cells
-from quanvex.study.results import ExperimentResult, MemberResult
+from quanvex.study.member import MemberResult
+from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
 
 
 def described(member: MemberResult) -> str:
     """Say what a control is, with any settings in which it differs from the model."""
-    return "; ".join([member.description, *(f"{name} {value}" for name, value in member.changed_settings.items())])
+    if not member.changed_settings:
+        return member.description
+    settings = ", ".join(f"{name} {value}" for name, value in member.changed_settings.items())
+    return f"{member.description}, but with its own {settings}"
+
+
+def beside_the_score(experiment: ExperimentResult, run: Run) -> list[str]:
+    """Return what belongs next to the model's score: that of its front end, of the saved model, and its sensitivity."""
+    model, front_end, lines = experiment.model, experiment.front_end, []
+    decision = model.plan.decision
+    positive = run.classes[decision.positive] if decision and decision.sensitivity else run.positive
+    if positive:
+        label = run.classes.index(positive)
+        sensitivity, specificity = model.scores.sensitivity[label], model.scores.specificity[label]
+        lines.append(
+            f"Sensitivity to {positive} is {cells.score(sensitivity)}, and specificity {cells.score(specificity)}."
+        )
+    if front_end:
+        lines.append(f"The front end alone scores {cells.score(front_end.scores.balanced_accuracy)}.")
+    if model.saved_scores and len(experiment.seeds) > 1:
+        saved = cells.score(model.saved_scores.balanced_accuracy)
+        lines.append(f"The saved model, which is that of seed {experiment.seeds[0]}, scores {saved}.")
+    return lines
+
+
+def limits(run: Run) -> list[str]:
+    """Say what the intervals leave out, and where a threshold had too few positives. The terminal prints these too."""
+    lines = []
+    if any(len(experiment.seeds) == 1 for experiment in run.experiments):
+        lines.append("With a single seed, the intervals leave out the luck of training.")
+    for experiment in run.experiments:
+        model, decision = experiment.model, experiment.model.plan.decision
+        if model.plan.shares_front_ends and len(experiment.seeds) > 1:
+            lines.append(
+                f"The seeds of {experiment.recipe} share each fold's front end, so the intervals leave out the luck of "
+                "training it. The setting front_ends=per-seed includes that, at more time."
+            )
+        found = model.fewest_validation_positives
+        if decision and decision.sensitivity and found is not None and found < decision.positives_needed:
+            lines.append(
+                f"There are too few positives to be sure of a sensitivity of {100 * decision.sensitivity:g}%: that takes "
+                f"{decision.positives_needed} patients with {run.classes[decision.positive]} in each fold's validation "
+                f"set, and one has {found}. The threshold was extrapolated below them, at a cost in specificity."
+            )
+    return list(dict.fromkeys(lines))
 
 
 def cautions(run: Run) -> list[str]:
     """Return what a reader must know before taking the scores at their word."""
-    lines = [note.text for note in run.notes]
+    lines = [*limits(run), *(note.text for note in run.notes)]
     lines += [finding.text for finding in run.audit if finding.outlives_the_splits]
     if run.protocol != "paper":
-        kept = "patient and no copy of an image" if run.patient_count else "copy of an image"
+        kept = f"{run.patient_word} and no copy of an image" if run.patient_count else "copy of an image"
         lines.append(f"No {kept} that could be identified lies on both sides of a split, validation included.")
-    if any(len(experiment.seeds) == 1 for experiment in run.experiments):
-        lines.append("With a single seed, the intervals leave out the luck of training.")
     for experiment in run.experiments:
         for member in experiment.members:
             if member.diverged:
                 fault = f"diverged midway {member.diverged} times and kept an earlier epoch"
                 lines.append(f"{member.label} {fault}, so it may be weak.")
     if len(run.experiments) > 1:
-        lines.append("Several models or settings were scored on these test images: the best of them is flattered.")
+        lines.append(
+            "Several models or settings were scored on these test images. The verdicts are corrected for their number, "
+            "but the highest score is flattered."
+        )
     return [*lines, f"{simulated(run.experiments)} This is research software, not a medical device."]
+
+
+def patients(run: Run) -> str:
+    """Count the run's patients, or whatever stood in for them, as in "54 folders"."""
+    plurals = [f"{word[:-1]}ies" if word.endswith("y") else f"{word}s" for word in run.stand_ins or ["patient"]]
+    return f"{run.patient_count:,} {' or '.join(plurals)}"
 
 
 def simulated(experiments: Iterable[ExperimentResult]) -> str:
@@ -38,12 +90,12 @@ def simulated(experiments: Iterable[ExperimentResult]) -> str:
 
 
 def remarks(experiment: ExperimentResult, classes: list[str]) -> list[str]:
-    """Give the thresholds, kept norms and uncertainties of the members that have them."""
+    """Give the decision rules, kept norms and uncertainties of the members that have them."""
     lines = []
     for member in experiment.members:
         facts, norm, uncertainty = [], member.kept_norm, member.uncertainty
-        if member.plan.decision:
-            facts.append(f"calls {classes[member.plan.decision.positive]} from a probability of {member.threshold:.3f}")
+        if member.plan.decision or member.role == "model":
+            facts.append(member.rule.describe(classes))
         if norm:
             facts.append(f"keeps {norm.mean:.1%} of the state's norm within its cutoff (at least {norm.least:.1%})")
         if uncertainty:

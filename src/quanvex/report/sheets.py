@@ -24,20 +24,30 @@ class Sheet:
 def make_sheet(run: Run, experiment: ExperimentResult) -> Sheet:
     """Make an experiment's sheet. Call this, and save its figures, inside `figures.style()`."""
     return Sheet(
-        experiment, _tables(experiment, run.classes), _figures(experiment, run.classes), methods(run, experiment)
+        experiment,
+        _tables(experiment, run.classes),
+        _figures(experiment, run.classes, run.positive),
+        methods(run, experiment),
     )
 
 
 def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.DataFrame]:
     members = experiment.members
+    scores = {member.label: member.scores for member in members}
     made = {
-        "comparisons": tables.comparisons(experiment.comparisons),
-        "scores": tables.scores({member.label: member.scores for member in members}),
+        "comparisons": tables.against_controls(experiment),
+        "auc-comparisons": tables.auc_comparisons(experiment.comparisons),
+        "members": tables.members(members),
+        "scores": tables.scores(scores),
         "per-class": tables.per_class(experiment.model.scores, classes),
         "seed-tests": tables.seed_tests(experiment.seed_tests),
         "seed-tests-per-epoch": tables.seed_tests_per_epoch(experiment.seed_tests),
         "costs": tables.costs(members),
     }
+    if experiment.model.saved_scores and len(experiment.seeds) > 1:
+        made["saved-scores"] = tables.scores(
+            {member.label: member.saved_scores for member in members if member.saved_scores}
+        )
     if experiment.model.patient_scores:
         by_patient = {member.label: member.patient_scores for member in members if member.patient_scores}
         made["patient-scores"] = tables.scores(by_patient)
@@ -45,13 +55,13 @@ def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.Da
     return made
 
 
-def _figures(experiment: ExperimentResult, classes: list[str]) -> dict[str, Figure]:
+def _figures(experiment: ExperimentResult, classes: list[str], positive: str | None) -> dict[str, Figure]:
     members, model, twin = experiment.members, experiment.model, experiment.twin
     drawn = {
         "against-controls": figures.against_controls({member.name: member for member in members}),
         "confusion": figures.confusion_matrix(model.confusion, classes, model.name),
         "confusion-classical": figures.confusion_matrix(twin.confusion, classes, twin.name),
-        **diagnostics.roc_figures(members, classes),
+        **diagnostics.roc_figures(members, classes, positive),
         "reliability": diagnostics.reliability(members),
         "training-loss": figures.learning_curves(members, "loss", "Training loss"),
         "validation-accuracy": figures.learning_curves(members, "val_accuracy", "Validation accuracy"),

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from quanvex.report import figures, sentences, tables
 from quanvex.report.html import render
-from quanvex.stats.comparison import compare
-from quanvex.stats.resampling import Predictions
+from quanvex.stats.comparison import Contrast, compare
+from quanvex.stats.predictions import Predictions
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
 
@@ -27,7 +27,8 @@ def side_by_side(runs: Mapping[str, Run]) -> tuple[str, dict[str, pd.DataFrame],
             by_folds[run.data_fingerprint, run.splits_fingerprint][title] = experiment.model.predictions
 
     made = {"runs": tables.answers(experiments)}
-    paired = [_paired(models) for models in by_folds.values() if len(models) > 1]
+    margin = min(run.margin for run in runs.values())
+    paired = [_paired(models, margin) for models in by_folds.values() if len(models) > 1]
     if paired:
         made["paired"] = pd.concat(paired)
     numbered = enumerate(experiments.values(), start=1)
@@ -43,9 +44,9 @@ def side_by_side(runs: Mapping[str, Run]) -> tuple[str, dict[str, pd.DataFrame],
     return page, made, {"runs": figure}
 
 
-def _paired(models: Mapping[str, Predictions]) -> pd.DataFrame:
+def _paired(models: Mapping[str, Predictions], margin: float) -> pd.DataFrame:
     first, *others = models
-    tests = compare(models[first], [models[title] for title in others])
+    tests = compare([Contrast(models[first], models[title]) for title in others], margin)
     table = tables.comparisons(dict(zip(others, tests, strict=True)))
     table.insert(0, "Model", first)
     return table

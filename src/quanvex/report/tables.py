@@ -6,10 +6,12 @@ import pandas as pd
 
 from quanvex.report import cells
 from quanvex.report.cells import Cell
+from quanvex.report.sentences import described
 from quanvex.stats.comparison import Comparison
 from quanvex.stats.resampling import Scores
 from quanvex.stats.seeds import TTest
-from quanvex.study.results import ExperimentResult, MemberResult, SeedTests
+from quanvex.study.member import MemberResult
+from quanvex.study.results import ExperimentResult, SeedTests
 
 METRICS = {
     "balanced_accuracy": "Balanced accuracy",
@@ -41,6 +43,7 @@ def answers(experiments: Mapping[str, ExperimentResult]) -> pd.DataFrame:
         {
             "Model": title,
             **score_cells(experiment.model.scores, ["balanced_accuracy", "accuracy", "auc"]),
+            "Best member": experiment.verdict.best,
             "Did the quantum part help?": experiment.verdict.answer,
         }
         for title, experiment in experiments.items()
@@ -51,12 +54,44 @@ def comparisons(against: Mapping[str, Comparison]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Against": name,
-            "Verdict": test.verdict,
+            "Verdict": test.verdict if test.judged else "no verdict",
             "Difference, points": cells.difference(test.difference, test.low, test.high),
-            "p (Holm)": cells.p_value(test.p_holm),
+            "p (Holm)": cells.p_value(test.p_holm if test.judged else None),
             "Could have shown": Cell(f"{100 * test.detectable:.1f} points", {", points": 100 * test.detectable}),
         }
         for name, test in against.items()
+    )
+
+
+def against_controls(experiment: ExperimentResult) -> pd.DataFrame:
+    """Make the table of an experiment's comparisons, with each control's role."""
+    table = comparisons(experiment.comparisons)
+    table.insert(1, "Role", [control.role for control in experiment.controls])
+    return table
+
+
+def auc_comparisons(against: Mapping[str, Comparison]) -> pd.DataFrame:
+    rows = []
+    for name, comparison in against.items():
+        test = comparison.auc
+        difference = cells.difference(test.difference, test.low, test.high) if test else cells.number(None)
+        p_holm = test.p_holm if test and comparison.judged else None
+        rows.append({"Against": name, "Difference in AUC, points": difference, "p (Holm)": cells.p_value(p_holm)})
+    return pd.DataFrame(rows)
+
+
+def members(of_experiment: Sequence[MemberResult]) -> pd.DataFrame:
+    """Make one row for each member, with what it is, its layers after the front end and its trained weights."""
+    return pd.DataFrame(
+        {
+            "Member": member.name,
+            "Role": member.role,
+            "What it is": described(member),
+            "Head": member.plan.describe_head(),
+            "Front weights": cells.number(member.weight_counts.front),
+            "Head weights": cells.number(member.weight_counts.head),
+        }
+        for member in of_experiment
     )
 
 
@@ -95,6 +130,7 @@ def costs(members: Sequence[MemberResult]) -> pd.DataFrame:
             "Front weights": cells.number(member.weight_counts.front),
             "Head weights": cells.number(member.weight_counts.head),
             "Circuit weights": cells.number(member.weight_counts.circuit),
+            "Moved by, rad": "" if member.circuit_travel is None else cells.number(member.circuit_travel, ".2f"),
             "Epochs to converge": cells.number(member.epochs_to_converge, ".1f"),
             "Seconds per epoch": cells.number(member.seconds.per_epoch, ".3f"),
         }

@@ -1,88 +1,162 @@
-"""Is one model better than another, beyond what other patients and other seeds would change?"""
+"""Is one model better than another, or as good, beyond what other patients and other seeds would change?"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, special
 
-from quanvex.stats.resampling import RESAMPLES, Predictions, draws
+from quanvex.stats.predictions import Predictions
+from quanvex.stats.shares import Statistic, seed_variance
 
 ALPHA = 0.05
 POWER = 0.8
+MARGIN = 0.02
+LEAST_SEEDS = 3
 
-BETTER, WORSE, UNDECIDED = "better", "worse", "no detectable difference"
+BETTER, WORSE, EQUIVALENT, INCONCLUSIVE = "better", "worse", "equivalent", "inconclusive"
+
+_LEAST_P = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """Two models' predictions for the same samples.
+
+    Attributes:
+        model: The predictions of the model, from whose side the difference is seen.
+        control: Those of the other.
+        weight: This test's part of the error rate, relative to the others that are corrected with it.
+    """
+
+    model: Predictions
+    control: Predictions
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """A paired test of the difference in balanced accuracy, the model's less the control's."""
+class PairedTest:
+    """A difference between two scores with its 95% interval, and its p-value before and after Holm's correction."""
 
     difference: float
     low: float
     high: float
     p: float
     p_holm: float
+
+
+@dataclass(frozen=True)
+class Comparison(PairedTest):
+    """A paired test of the difference in balanced accuracy, the model's less the control's."""
+
+    p_equivalence: float  # twice the larger p of two one-sided tests against the margin, after Holm's correction
     detectable: float  # the minimum detectable effect: the smallest true difference found four times in five
     verdict: str
+    judged: bool  # It is false with too few seeds, or if a class was never tested.
+    auc: PairedTest | None
 
 
-def compare(model: Predictions, controls: Sequence[Predictions], resamples: int = RESAMPLES) -> list[Comparison]:
-    """Compare the model with each control on the same samples, and correct for their number by Holm's method."""
-    if not controls:
-        return []
-    ours = _balanced_accuracies(model, resamples)
-    spreads = [_spread(ours, _balanced_accuracies(control, resamples), model) for control in controls]
-    raw = [2 * stats.t.sf(abs(difference) / error, freedom) for difference, error, freedom in spreads]
+def compare(contrasts: Sequence[Contrast], margin: float = MARGIN) -> list[Comparison]:
+    """Test each contrast, and correct for their number: with no true difference, 5% of calls give any direction."""
+    weights = np.array([contrast.weight for contrast in contrasts])
+    differences = [
+        _Difference.of(contrast.model.balanced_accuracy, contrast.control.balanced_accuracy) for contrast in contrasts
+    ]
+    tests, of_auc = _tests(differences, weights), _tests_of_auc(contrasts)
+    equivalences = holm([difference.p_value(margin - abs(difference.value)) for difference in differences], weights)
     comparisons = []
-    for (difference, error, freedom), p, p_holm in zip(spreads, raw, holm(raw), strict=True):
-        margin = stats.t.ppf(1 - ALPHA / 2, freedom) * error
-        detectable = stats.t.ppf([1 - ALPHA / 2 / len(controls), POWER], freedom).sum() * error
-        if p_holm >= ALPHA:
-            verdict = UNDECIDED
-        elif difference > 0:
-            verdict = BETTER
-        else:
-            verdict = WORSE
-        low, high = np.clip([difference - margin, difference + margin], -1, 1).tolist()
-        comparisons.append(Comparison(difference, low, high, float(p), p_holm, min(float(detectable), 1), verdict))
+    for place, (contrast, difference, test) in enumerate(zip(contrasts, differences, tests, strict=True)):
+        seeds = min(contrast.model.seeds, contrast.control.seeds)
+        judged = seeds >= LEAST_SEEDS and not contrast.model.absent_classes
+        detectable = difference.reach(ALPHA * contrast.weight / weights.sum()) + difference.reach(2 * (1 - POWER))
+        comparisons.append(
+            Comparison(
+                **vars(test),
+                p_equivalence=equivalences[place],
+                detectable=min(detectable, 1),
+                verdict=_verdict(test, equivalences[place]) if judged else INCONCLUSIVE,
+                judged=judged,
+                auc=of_auc.get(place),
+            )
+        )
     return comparisons
 
 
 def hardest(comparisons: Iterable[Comparison]) -> Comparison:
     """Return the comparison that is least in the model's favour."""
-    order = [WORSE, UNDECIDED, BETTER]
+    order = [WORSE, INCONCLUSIVE, EQUIVALENT, BETTER]
     return min(comparisons, key=lambda comparison: (order.index(comparison.verdict), comparison.difference))
 
 
 def points(difference: float) -> str:
     """Write a difference between two shares in percentage points, with its sign."""
-    return f"{100 * difference:+.1f}"
+    return f"{100 * difference:+z.1f}"
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjust p-values by the step-down method of Holm, "A Simple Sequentially Rejective Multiple Test Procedure"."""
-    order = np.argsort(p_values)
+def holm(p_values: Sequence[float], weights: np.ndarray) -> list[float]:
+    """Adjust p-values by the weighted method of Holm, "A Simple Sequentially Rejective Multiple Test Procedure"."""
+    ratios = np.array(p_values) / weights
+    order = np.argsort(ratios)
     adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    adjusted[order] = np.maximum.accumulate(ratios[order] * np.cumsum(weights[order][::-1])[::-1])
     return np.minimum(adjusted, 1).tolist()
 
 
-def _balanced_accuracies(predictions: Predictions, resamples: int) -> np.ndarray:
-    """Return an array (1 + resamples, seeds). Every model of a run meets the same resamples, which pairs them."""
-    return np.concatenate(
-        [predictions.metrics(counts)["balanced_accuracy"] for counts in draws(predictions, resamples)]
-    )
+@dataclass(frozen=True)
+class _Difference:
+    """A difference between two scores, with its variances over clusters and over seeds, and their freedoms."""
+
+    value: float
+    variances: np.ndarray
+    freedoms: np.ndarray
+
+    @classmethod
+    def of(cls, ours: Statistic, theirs: Statistic) -> "_Difference":
+        over_clusters = np.square(ours.influence.mean(1) - theirs.influence.mean(1)).sum()
+        # Models that agree on every sample show no spread. They could still differ on a patient who was not drawn.
+        imagined = ours.factor * max(ours.weakest.imagined_weight, theirs.weakest.imagined_weight)
+        variances, freedoms = [over_clusters + imagined**2], [max(ours.clusters - 1, 1)]
+        parts = [(seed_variance(score.values, score.influence), len(score.values) - 1) for score in (ours, theirs)]
+        if over_seeds := sum(variance for variance, _ in parts):
+            variances.append(over_seeds)
+            freedoms.append(over_seeds**2 / sum(variance**2 / freedom for variance, freedom in parts if variance))
+        return cls(float(ours.values.mean() - theirs.values.mean()), np.array(variances), np.array(freedoms))
+
+    def reach(self, alpha: float) -> float:
+        """Return the half-width of the interval that misses with this probability. Each variance has its own t."""
+        return float(np.sqrt(np.sum(special.stdtrit(self.freedoms, alpha / 2) ** 2 * self.variances)))
+
+    def p_value(self, distance: float) -> float:
+        """Return the probability of missing at which the interval just reaches this far."""
+        if distance <= _LEAST_P:
+            return 1.0
+        if self.reach(_LEAST_P) <= distance:
+            return _LEAST_P
+        return float(np.exp(optimize.brentq(lambda log_p: self.reach(np.exp(log_p)) - distance, np.log(_LEAST_P), 0)))
 
 
-def _spread(ours: np.ndarray, theirs: np.ndarray, predictions: Predictions) -> tuple[float, float, float]:
-    """Return the difference, its standard error over groups and seeds, and Satterthwaite's degrees of freedom."""
-    differences = ours.mean(1) - theirs.mean(1)
-    groups = max(predictions.effective_groups, 2)
-    # Models that agree on every sample show no spread. They could still differ on one group that was not drawn.
-    parts = [(max(np.nanvar(differences[1:]) * groups / (groups - 1), 1 / groups**2), groups - 1)]
-    # What resampling the seeds without end would give, with Bessel's correction for how few they are.
-    parts += [(seeds.var(ddof=1) / len(seeds), len(seeds) - 1) for seeds in (ours[0], theirs[0]) if len(seeds) > 1]
-    variance = sum(part for part, _ in parts)
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    return float(differences[0]), float(np.sqrt(variance)), float(freedom)
+def _tests(differences: Sequence[_Difference], weights: np.ndarray) -> list[PairedTest]:
+    raw = [difference.p_value(abs(difference.value)) for difference in differences]
+    tests = []
+    for difference, p, p_holm in zip(differences, raw, holm(raw, weights), strict=True):
+        reach = difference.reach(ALPHA)
+        low, high = max(difference.value - reach, -1), min(difference.value + reach, 1)
+        tests.append(PairedTest(difference.value, low, high, p, p_holm))
+    return tests
+
+
+def _tests_of_auc(contrasts: Sequence[Contrast]) -> dict[int, PairedTest]:
+    """Test the contrasts that have an AUC, and return the tests by their places."""
+    scored = {place: contrast for place, contrast in enumerate(contrasts) if contrast.model.auc.is_defined}
+    differences = [_Difference.of(contrast.model.auc, contrast.control.auc) for contrast in scored.values()]
+    weights = np.array([contrast.weight for contrast in scored.values()])
+    return dict(zip(scored, _tests(differences, weights), strict=True))
+
+
+def _verdict(test: PairedTest, p_equivalence: float) -> str:
+    """Judge a difference. One that is surely within the margin is too small to count, even if it is not zero."""
+    if p_equivalence < ALPHA:
+        return EQUIVALENT
+    if test.p_holm >= ALPHA:
+        return INCONCLUSIVE
+    return BETTER if test.difference > 0 else WORSE

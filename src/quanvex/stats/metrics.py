@@ -16,42 +16,37 @@ def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.nda
 def confusion_metrics(matrix: np.ndarray, present: np.ndarray) -> dict[str, np.ndarray]:
     """Compute metrics from (..., K, K) counts.
 
-    Per-class metrics keep a last axis. Balanced accuracy is the mean recall of the `present` classes.
+    The sensitivity keeps a last axis for the classes. Balanced accuracy is its mean over the `present` ones.
     """
     matrix = matrix.astype(np.float64)
     hits = np.diagonal(matrix, axis1=-2, axis2=-1)
     true, called = matrix.sum(-1), matrix.sum(-2)
     total = true.sum(-1)
-    others = total[..., None] - true
     spread = (total**2 - (true**2).sum(-1)) * (total**2 - (called**2).sum(-1))
     return {
         "accuracy": hits.sum(-1) / total,
         "balanced_accuracy": (hits / true)[..., present].mean(-1),
         "mcc": (hits.sum(-1) * total - (true * called).sum(-1)) / np.sqrt(spread),
         "sensitivity": hits / true,
-        "specificity": (others - called + hits) / others,
-        "precision": hits / called,
-        "f1": np.where(true > 0, 2 * hits / (true + called), np.nan),
     }
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def auc(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the mean one-against-rest AUC of the classes that occur, for each row of (resamples, samples) weights.
+def placements(positive: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pair each sample with those of its fold on the other side of `positive`, for scores of (seeds, samples).
 
-    It is the Mann-Whitney statistic: the weight of the negatives below each positive, with ties counting half.
+    Returns:
+        How many of each sample's pairs are in the right order for each seed, with ties counting half, and how many
+        pairs it has. Their sums give the Mann-Whitney statistic.
     """
-    areas = []
-    present = np.unique(labels)
-    for label in present[-1:] if probabilities.shape[1] == 2 else present:
-        scores, positive = probabilities[:, label], labels == label
-        order = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
-        below = np.zeros((len(weights), len(order) + 1))
-        np.cumsum(weights[:, order], axis=1, out=below[:, 1:])
-        low, high = (np.searchsorted(scores[order], scores[positive], side) for side in ("left", "right"))
-        wins = (weights[:, positive] * (below[:, low] + below[:, high])).sum(1) / 2
-        areas.append(wins / (weights[:, positive].sum(1) * below[:, -1]))
-    return np.mean(areas, axis=0)
+    wins, pairs = np.zeros(scores.shape), np.zeros(len(positive))
+    for fold in np.unique(folds):
+        positives, negatives = np.flatnonzero((folds == fold) & positive), np.flatnonzero((folds == fold) & ~positive)
+        for side, other, sign in [(positives, negatives, 1), (negatives, positives, -1)]:
+            pairs[side] = len(other)
+            for of_seed, seed_wins in zip(sign * scores, wins, strict=True):
+                rivals, ours = np.sort(of_seed[other]), of_seed[side]
+                seed_wins[side] = (np.searchsorted(rivals, ours, "left") + np.searchsorted(rivals, ours, "right")) / 2
+    return wins, pairs
 
 
 def squared_errors(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -63,6 +58,10 @@ def squared_errors(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 def point_metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
     """Return the accuracy, balanced accuracy and AUC of the most probable classes, without intervals."""
     matrix = confusion(labels, probabilities.argmax(1), probabilities.shape[1])
-    metrics = confusion_metrics(matrix, np.unique(labels))
-    area = auc(labels, probabilities, np.ones((1, len(labels))))[0]
+    present, areas = np.unique(labels), []
+    metrics = confusion_metrics(matrix, present)
+    for label in present[-1:] if probabilities.shape[1] == 2 else present:
+        wins, pairs = placements(labels == label, probabilities[None, :, label], np.zeros(len(labels)))
+        areas.append(wins.sum() / pairs.sum() if pairs.any() else np.nan)
+    area = float(np.mean(areas))
     return {name: defined(metrics[name].item()) for name in ("accuracy", "balanced_accuracy")} | {"auc": defined(area)}

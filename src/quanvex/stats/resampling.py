@@ -1,17 +1,18 @@
-"""Intervals from resampling whole groups: a patient's slices are not independent evidence."""
+"""Intervals over other patients, from a Bayesian bootstrap of whole clusters, and over other seeds."""
 
-from collections.abc import Iterator
+import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
-from scipy.sparse import csr_array
+from scipy import special
 
-from quanvex.stats.metrics import auc, confusion_metrics, defined, squared_errors
+from quanvex.stats.metrics import confusion_metrics, defined
+from quanvex.stats.predictions import Predictions
+from quanvex.stats.shares import Share, Statistic, seed_variance
 
-RESAMPLES = 1000
+RESAMPLES = 2000
 
-_CELLS = 4_000_000  # resamples times samples held at once
+_CELLS = 4_000_000  # of resampled confusion matrices that are held at once
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Interval:
 
     Attributes:
         value: The score, or None if it has nothing to divide by.
-        low: The interval's lower end, or None if there are too few groups for one.
+        low: The interval's lower end, or None with the score.
         high: The interval's upper end, likewise.
 
     Examples:
@@ -66,95 +67,78 @@ class Scores:
     f1: list[Interval]
 
 
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """One model's held-out predictions."""
-
-    labels: np.ndarray  # (samples,)
-    groups: np.ndarray  # (samples,), numbered from 0 without gaps
-    probabilities: np.ndarray  # (seeds, samples, classes)
-    predicted: np.ndarray  # (seeds, samples)
-
-    @property
-    def n_groups(self) -> int:
-        return int(self.groups.max()) + 1
-
-    @property
-    def effective_groups(self) -> int:
-        """Count the groups that a score rests on when each class counts equally: K^2 / sum(1 / groups of class k)."""
-        pairs = np.unique(np.stack([self.labels, self.groups]), axis=1)
-        sizes = np.unique(pairs[0], return_counts=True)[1]
-        return min(round(len(sizes) ** 2 / np.sum(1 / sizes)), self.n_groups)
-
-    def per_seed(self) -> dict[str, np.ndarray]:
-        """Return each confusion metric on the data as it is, with the seeds on the first axis."""
-        return {name: values[0] for name, values in self.metrics(np.ones((1, self.n_groups))).items()}
-
-    def metrics(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        """Return confusion metrics as (resamples, seeds, ...), when each group is taken (resamples, groups) times."""
-        seeds, _, classes = self.probabilities.shape
-        cells = ((np.arange(seeds)[:, None] * classes + self.labels) * classes + self.predicted).ravel()
-        shape = self.n_groups, seeds * classes**2
-        by_group = csr_array((np.ones(len(cells)), (np.tile(self.groups, seeds), cells)), shape)
-        return confusion_metrics((counts @ by_group).reshape(-1, seeds, classes, classes), np.unique(self.labels))
-
-
-def draws(predictions: Predictions, resamples: int = RESAMPLES) -> Iterator[np.ndarray]:
-    """Yield batches of (resamples, groups) counts. The first row of all is the data as it is."""
-    generator, groups = np.random.default_rng(0), predictions.n_groups
-    yield np.ones((1, groups))
-    batch = max(1, _CELLS // len(predictions.labels))
-    for start in range(0, resamples, batch):
-        picks = generator.integers(groups, size=(min(batch, resamples - start), groups))
-        yield np.stack([np.bincount(row, minlength=groups) for row in picks]).astype(np.float64)
-
-
-def score(predictions: Predictions, resamples: int = RESAMPLES) -> Scores:
-    """Compute every metric, with an interval from a cluster bootstrap over the groups."""
-    batches = []
-    errors = squared_errors(predictions.labels, predictions.probabilities)
-    for counts in draws(predictions, resamples):
-        weights = counts[:, predictions.groups]
-        areas = np.stack([auc(predictions.labels, seed, weights) for seed in predictions.probabilities], 1)
-        brier = weights @ errors.T / weights.sum(1)[:, None]
-        batches.append(predictions.metrics(counts) | {"auc": areas, "brier": brier})
-    values = {name: np.concatenate([batch[name] for batch in batches]).mean(1) for name in batches[0]}
-    classes = range(predictions.probabilities.shape[2])
-
-    def overall(metric: str) -> Interval:
-        return _interval(values[metric], predictions.effective_groups)
-
-    def per_class(metric: str, denominators: list[np.ndarray]) -> list[Interval]:
-        """Return each class's interval, given for each the samples that the metric divides by."""
-        sizes = [len(np.unique(predictions.groups[samples])) for samples in denominators]
-        return [_interval(column, size) for column, size in zip(values[metric].T, sizes, strict=True)]
-
+def score(predictions: Predictions) -> Scores:
+    """Compute every metric with its 95% interval."""
+    classes = range(predictions.classes)
     return Scores(
-        accuracy=overall("accuracy"),
-        balanced_accuracy=overall("balanced_accuracy"),
-        mcc=overall("mcc"),
-        auc=overall("auc"),
-        brier=overall("brier"),
-        sensitivity=per_class("sensitivity", [predictions.labels == label for label in classes]),
-        specificity=per_class("specificity", [predictions.labels != label for label in classes]),
-        precision=per_class("precision", [(predictions.predicted == label).any(0) for label in classes]),
-        f1=per_class("f1", [predictions.labels == label for label in classes]),
+        accuracy=interval(predictions.accuracy()),
+        balanced_accuracy=interval(predictions.balanced_accuracy),
+        mcc=_mcc(predictions),
+        auc=interval(predictions.auc),
+        brier=interval(predictions.brier(), highest=1 if predictions.classes == 2 else 2),
+        sensitivity=[interval(Statistic.of(predictions.recall(label))) for label in classes],
+        specificity=[interval(Statistic.of(predictions.specificity(label))) for label in classes],
+        precision=[interval(Statistic.of(predictions.precision(label))) for label in classes],
+        f1=[interval(Statistic.of(predictions.f1(label))) for label in classes],
     )
 
 
-def _interval(values: np.ndarray, groups: int) -> Interval:
-    """Return the first value with the expanded percentile interval of the others, which are its resamples.
+def interval(statistic: Statistic, *, level: float = 0.95, highest: float = 1) -> Interval:
+    """Return a score's mean over seeds, with its interval.
 
-    Plain percentiles are too narrow on n groups. Each tail is Phi(sqrt(n / (n - 1)) * t(0.025, n - 1)) in place of
-    0.025: see Hesterberg, "What Teachers Should Know About the Bootstrap".
+    Each resample weighs every cluster by an exponential draw (Rubin, "The Bayesian Bootstrap"). The imagined
+    observation is a hit in every second one. On one share of independent samples, that is the mid-p interval.
     """
-    value, resampled = values[0], values[1:][np.isfinite(values[1:])]
-    if not np.isfinite(value) or groups < 2 or not len(resampled):
-        return Interval(defined(value))
-    tail = stats.norm.cdf(np.sqrt(groups / (groups - 1)) * stats.t.ppf(0.025, groups - 1))
-    low, high = np.quantile(resampled, [tail, 1 - tail])
-    if low == high and value in (0, 1):
-        # Resampling cannot show a mistake that never occurred, so this is the Clopper-Pearson bound.
-        bound = 0.025 ** (1 / groups)
-        low, high = (bound, 1) if value else (0, 1 - bound)
-    return Interval(float(value), float(low), float(high))
+    if not statistic.is_defined:
+        return Interval(None)
+    weakest, errors = statistic.weakest, np.zeros((RESAMPLES, len(statistic.values)))
+    weights, imagined = _weights(len(weakest.hits))
+    for share in statistic.shares:
+        hits, trials = np.hsplit(weights @ np.hstack([share.hits, share.trials]), 2)
+        if share is weakest:
+            extra = _imagined_trials(share, imagined)
+            hits[::2] += extra[::2]
+            trials += extra
+        errors += statistic.factor * (hits / trials - share.values)
+    return _over_seeds(statistic.values, errors, level, (0, highest))
+
+
+def _mcc(predictions: Predictions) -> Interval:
+    """Resample whole confusion matrices. The imagined observation is of the class that rests on the least."""
+    values, seeds, classes = predictions.per_seed()["mcc"], predictions.seeds, predictions.classes
+    if not np.isfinite(values).all():
+        return Interval(None)
+    present, by_cluster = np.unique(predictions.labels), predictions.confusion_by_cluster()
+    recalls = predictions.balanced_accuracy
+    label = present[recalls.shares.index(recalls.weakest)]
+    mistaken_for = max(set(present) - {label}, key=lambda other: np.count_nonzero(predictions.labels == other))
+    weights, imagined = _weights(by_cluster.shape[0])
+    extra, resampled = _imagined_trials(recalls.weakest, imagined), []
+    for rows in np.array_split(np.arange(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * by_cluster.shape[1] // _CELLS)):
+        matrices = (weights[rows] @ by_cluster).reshape(len(rows), seeds, classes, classes)
+        matrices[np.arange(len(rows)), :, label, np.where(rows % 2, mistaken_for, label)] += extra[rows]
+        resampled.append(confusion_metrics(matrices, present)["mcc"])
+    return _over_seeds(values, np.concatenate(resampled) - values, 0.95, (-1, 1))
+
+
+@functools.lru_cache(maxsize=2)  # A run scores its samples and its patients, for one member after another.
+def _weights(clusters: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights (resamples, clusters), and (resamples, 1) for the imagined observation."""
+    generator = np.random.default_rng(0)
+    imagined = generator.standard_exponential((RESAMPLES, 1))
+    return generator.standard_exponential((RESAMPLES, clusters)), imagined
+
+
+def _imagined_trials(share: Share, weights: np.ndarray) -> np.ndarray:
+    return weights * share.imagined_weight * share.trials.sum(0)
+
+
+def _over_seeds(values: np.ndarray, errors: np.ndarray, level: float, limits: tuple[float, float]) -> Interval:
+    """Add, in quadrature, Student's interval over seeds to the percentiles of `errors`, of (resamples, seeds)."""
+    value, tail = float(values.mean()), (1 - level) / 2
+    below, above = np.quantile(errors.mean(1), [tail, 1 - tail])
+    variance = seed_variance(values, (errors - errors.mean(0)) / np.sqrt(len(errors)))
+    over_seeds = special.stdtrit(len(values) - 1, 1 - tail) * np.sqrt(variance) if variance else 0
+    ends = value - np.hypot(min(below, 0), over_seeds), value + np.hypot(max(above, 0), over_seeds)
+    low, high = np.clip(ends, *limits).tolist()
+    return Interval(defined(value), min(low, value), max(high, value))

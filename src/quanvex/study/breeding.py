@@ -1,23 +1,28 @@
 """The trials of a genetic search: one NSGA-II population for the model, and one for each control."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import optuna
 
 from quanvex.models.controls import Member
-from quanvex.models.recipe import Problem
+from quanvex.models.recipe import DESCENT_SETTINGS, Problem, Recipe
 from quanvex.models.settings import with_setting_names, with_settings
 from quanvex.progress import QUIET
-from quanvex.stats.metrics import point_metrics, squared_errors
+from quanvex.stats.metrics import confusion, confusion_metrics, squared_errors
 from quanvex.study.executors import Executor
+from quanvex.study.member import rule_of
 from quanvex.study.probes import Probes
-from quanvex.study.request import Request
 from quanvex.study.schedule import needed_for
 from quanvex.study.tasks import HeadTask
-from quanvex.study.workspace import Workspace
+from quanvex.training.learner import ReusedHead
 
 POPULATION = 6
+
+# An ablation differs from the model in one property of the circuit, so only its training may be its own.
+_SETTINGS_OF_TRAINING = {*DESCENT_SETTINGS, "circuit_learning_rate"}
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,14 @@ class Trial:
 
 
 class Breeder:
-    """The populations of a search. They advance together, so that a generation fills every core."""
+    """The populations of some members of a recipe. They advance together, so that a generation fills every core."""
 
-    def __init__(self, request: Request, problem: Problem, workspace: Workspace) -> None:
-        self._problem, self._workspace, self._probes = problem, workspace, Probes(workspace)
-        (self._recipe,) = request.variants
-        self._fixed = set(request.given)
-        if "circuit" in request.given:
-            self._fixed |= set(self._recipe.circuit_settings)
-        self.members = self._recipe.members(problem)
+    def __init__(
+        self, recipe: Recipe, members: Sequence[Member], fixed: set[str], problem: Problem, probes: Probes
+    ) -> None:
+        """Each trial changes some of the `recipe`'s settings, but none that is `fixed`."""
+        self._recipe, self.members, self._fixed = recipe, members, fixed
+        self._problem, self._workspace, self._probes = problem, probes.workspace, probes
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._populations = {}
@@ -54,9 +58,7 @@ class Breeder:
         asked = []
         for member in self.members:
             for candidate in [self._populations[member.name].ask() for _ in range(size)]:
-                chosen = self._recipe.search_space(candidate.suggest_categorical, member)
-                chosen = with_setting_names(type(self._recipe), chosen)
-                settings = {name: value for name, value in chosen.items() if name not in self._fixed}
+                settings = self._settings(member, candidate)
                 asked.append((member, candidate, settings, self._task(member, settings)))
         tasks = [task for *_, task in asked if task]
         executor.run(needed_for(self._workspace, tasks), self._probes, QUIET, skip_diverged=True)
@@ -67,6 +69,17 @@ class Breeder:
             self._populations[member.name].tell(candidate, -1.0 if balanced_accuracy is None else balanced_accuracy)
             trials.append(Trial(member, candidate.number + 1, settings, balanced_accuracy, brier))
         return trials
+
+    def _settings(self, member: Member, candidate: optuna.Trial) -> dict[str, Any]:
+        if isinstance(member.plan.learner, ReusedHead):  # It does not train.
+            return {}
+        chosen = with_setting_names(
+            type(self._recipe), self._recipe.search_space(candidate.suggest_categorical, member)
+        )
+        free = chosen.keys() - self._fixed
+        if member.role == "ablation":
+            free &= _SETTINGS_OF_TRAINING
+        return {name: value for name, value in chosen.items() if name in free}
 
     def _task(self, member: Member, settings: dict[str, Any]) -> HeadTask | None:
         """Return the task of a trial, or None if the recipe has no such control at these settings."""
@@ -80,6 +93,8 @@ class Breeder:
         if task is None or not task.done(workspace):
             return None, None
         labels = workspace.samples.labels[workspace.splits.folds[0].test]
-        probabilities = workspace.folder.load_result(task.key)[0]["probabilities"]
-        balanced_accuracy = point_metrics(labels, probabilities)["balanced_accuracy"] or 0.0
+        arrays, record = workspace.folder.load_result(task.key)
+        probabilities = arrays["probabilities"]
+        matrix = confusion(labels, rule_of(task.plan, record)(probabilities), probabilities.shape[1])
+        balanced_accuracy = float(confusion_metrics(matrix, np.unique(labels))["balanced_accuracy"])
         return balanced_accuracy, float(squared_errors(labels, probabilities).mean())

@@ -86,6 +86,7 @@ class RunFolder:
             reading=samples.reading,
             notes=notes,
             audit=audit,
+            stand_ins=samples.stand_ins,
             versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         )
 
@@ -134,7 +135,8 @@ class RunFolder:
         if (old.splits, old.protocol) != (new.splits, new.protocol):
             raise QuanvexError(f"{self.path} holds a run with other splits ({old.method}). Choose a new folder.")
         added = [note for note in new.notes if note.kind == NoteKind.USER and note not in old.notes]
-        return old.model_copy(update={"notes": added + old.notes})
+        given = new.model_dump(include={"positive", "margin"}, exclude_unset=True)
+        return old.model_copy(update={"notes": added + old.notes, **given})
 
     def start(self, new: Manifest) -> Manifest:
         """Claim the folder, and return its manifest. Call this under the lock."""

@@ -6,6 +6,7 @@ from quanvex.data.reading import Reading
 from quanvex.models.controls import Member
 from quanvex.models.saved import FORMAT
 from quanvex.notes import Note
+from quanvex.stats.comparison import MARGIN
 from quanvex.training.learner import Epoch, History
 
 SEARCH = "search for "
@@ -31,6 +32,7 @@ class Experiment(BaseModel):
     methods: str  # sentences about the architecture
     members: list[StoredMember]  # the quantum model first
     code_digest: str | None = None  # It names the subfolder of `code/` that has the user's file.
+    format: int = FORMAT  # of the release whose recipe made its plans
 
     @property
     def seeds(self) -> list[int]:
@@ -60,6 +62,9 @@ class Manifest(BaseModel):
     notes: list[Note]
     audit: list[Note]
     versions: dict[str, str]  # of the libraries that last trained here
+    stand_ins: list[str] = []  # what stood in for missing patient IDs, such as "folder"
+    positive: str | None = None  # the class to detect, if the user named it
+    margin: float = MARGIN  # in balanced accuracy, within which two models are equivalent
     experiments: list[Experiment] = []
 
     def with_experiment(self, experiment: Experiment) -> "Manifest":
@@ -79,7 +84,10 @@ class TaskRecord(BaseModel):
     weights: int  # the number that trained
     circuit_weights: int
     seconds: float
+    circuit_travel: float | None = None  # the mean distance that the weights of its trained circuits moved
+    prevalence: list[float] | None = None  # that its probabilities were calibrated to
     threshold: float | None = None
+    positives: int | None = None  # the positive groups on which the threshold was chosen
     tunings: list[str] = []  # the keys of the tasks that trained a head's front ends
 
     @property

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
@@ -18,7 +19,6 @@ from quanvex.data.seen import SearchedPatients
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
 from quanvex.images.intensity import Window
-from quanvex.models.plan import Plan
 from quanvex.models.recipe import Problem, Recipe, names_a_file, setting_takes
 from quanvex.models.settings import (
     grid,
@@ -49,6 +49,8 @@ class _SettingsFile(BaseModel, extra="allow"):
     seen: SearchedPatients | None = None
     patient_pattern: str | None = None
     window: Window | None = None
+    positive: str | int | bool | None = None
+    margin: float | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Request:
     searched: SearchedPatients | None = None
     patient_pattern: str | None = None
     window: Window | None = None
+    positive: str | None = None
+    margin: float | None = None  # as a share
     code: UserCode | None = None  # the user's file with the recipe
     model_name: str = ""  # what a settings file must give as its `model` to get this recipe
 
@@ -114,7 +118,7 @@ class Request:
             variant=name,
             setting_values=stored_settings(variant),
             settings=shown_settings(variant),
-            methods=variant.methods or _list_layers(members[variant.name].plan),
+            methods=variant.methods or "",
             members=list(members.values()),
             code_digest=self.code.digest if self.code else None,
         )
@@ -129,6 +133,8 @@ def read_request(
     config: PathText | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
+    positive: str | int | None = None,
+    margin: float | None = None,
 ) -> Request:
     """Check every setting. What the call says overrides the file `config`, for the controls too."""
     config = Path(config).expanduser() if config else None
@@ -143,7 +149,9 @@ def read_request(
         recipe = find_recipe(file.model if model is None else model)
     else:
         raise QuanvexError(f"A model is a recipe's name, a .py file or a qx.Recipe, but got a {type(model).__name__}.")
-    typed = with_setting_names(recipe, settings or {})
+    settings, of_run = take_run_options(settings or {}, positive=positive, margin=margin)
+    of_run = file.model_dump(include={"positive", "margin"}) | of_run
+    typed = with_setting_names(recipe, settings)
     if circuit is not None and "circuit" in typed:
         raise QuanvexError("The circuit is given twice, on its own and among the settings. Give it once.")
     called |= typed
@@ -172,9 +180,37 @@ def read_request(
         file.seen,
         patient_pattern or file.patient_pattern,
         window or file.window,
+        positive=None if of_run["positive"] is None else str(of_run["positive"]),
+        margin=_checked_margin(of_run["margin"]),
         code=source.code if source else None,
         model_name=_model_name(recipe, source),
     )
+
+
+def take_run_options(settings: Mapping[str, Any], **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the recipe's settings, and those of the `options` that are given, on their own or among the settings."""
+    of_recipe, of_run = {}, {name: value for name, value in options.items() if value is not None}
+    for key, value in settings.items():
+        name = plain_spelling(key)
+        if name not in options:
+            of_recipe[key] = value
+            continue
+        values = value if isinstance(value, list | tuple) else [value]
+        if name in of_run or len(values) != 1 or isinstance(values[0], list):
+            raise QuanvexError(f"{name} belongs to the whole run, so it takes one value. Give it once.")
+        if values[0] is not None:
+            of_run[name] = values[0]
+    return of_recipe, of_run
+
+
+def _checked_margin(points: Any) -> float | None:
+    """Return as a share a margin that is given in points."""
+    if points is None:
+        return None
+    with suppress(TypeError, ValueError):
+        if 0 < float(points) < 100:
+            return float(points) / 100
+    raise QuanvexError(f"The margin is in points of balanced accuracy, between 0 and 100, but got {points!r}.")
 
 
 def _model_name(recipe: type[Recipe], source: Source | None) -> str:
@@ -190,13 +226,6 @@ def checked_seeds(seeds: Any) -> list[int]:
     if not given or not all(isinstance(seed, Integral) and int(seed) >= 0 for seed in given):
         raise QuanvexError(f"Seeds are a list of whole numbers from 0 up, such as [0, 1, 2], but got {seeds!r}.")
     return list(dict.fromkeys(map(int, given)))
-
-
-def _list_layers(plan: Plan) -> str:
-    """Write the methods sentence of a recipe that has none of its own."""
-    stages = [", ".join(layer.kind for layer in branch.layers) for branch in plan.branches if branch.layers]
-    stages.append(", ".join(layer.kind for layer in [*plan.fitted, *plan.head]))
-    return f"The network's layers were, stage by stage: {'; '.join(stages)}."
 
 
 def _read_settings_file(path: Path) -> _SettingsFile:

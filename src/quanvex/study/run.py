@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quanvex.data.positive import find_positive
 from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError
 from quanvex.models.layers import Layer
 from quanvex.models.saved import FORMAT, SavedModel
 from quanvex.nn import Backbone
 from quanvex.notes import Note
-from quanvex.stats.comparison import points
-from quanvex.stats.resampling import Predictions
+from quanvex.stats.comparison import BETTER, WORSE, Comparison, points
+from quanvex.stats.predictions import Predictions
 from quanvex.study.folder import RunFolder
 from quanvex.study.manifest import Experiment, StoredMember
-from quanvex.study.results import ExperimentResult, MemberResult
+from quanvex.study.member import MemberResult, answers
+from quanvex.study.results import ExperimentResult
 from quanvex.study.stored_samples import Folds
+from quanvex.study.verdict import compare_with_controls, judge
 from quanvex.training.learner import Epoch
-from quanvex.training.thresholds import decide
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +35,8 @@ class Run:
         path: The run folder.
         experiments: The results of each recipe and variant.
         classes: The names of the classes.
+        positive: The class to detect, if the user named it or the names settle it.
+        margin: The difference in balanced accuracy, as a share, within which two models are equivalent.
         protocol: "honest", or "paper" for a paper's split by image.
         split_method: How the splits were made, in words.
         notes: Remarks on the data and the splits.
@@ -52,12 +56,15 @@ class Run:
     path: Path
     experiments: list[ExperimentResult]
     classes: list[str]
+    positive: str | None
+    margin: float
     protocol: str
     split_method: str
     notes: list[Note]
     audit: list[Note]
     samples: pd.DataFrame
     folds: Folds
+    stand_ins: list[str]  # what stood in for missing patient IDs, such as "folder"
     reading: Reading
     data_fingerprint: str
     splits_fingerprint: str
@@ -73,6 +80,11 @@ class Run:
             raise QuanvexError(f"No model has finished in {folder.path}. Run its training command again.")
         samples, folds = folder.samples.load()
         held_out = _held_out(samples, folds)
+        members = [
+            [_read_member(folder, experiment, member, held_out) for member in experiment.members]
+            for experiment in manifest.experiments
+        ]
+        tested = zip(manifest.experiments, members, compare_with_controls(members, manifest.margin), strict=True)
         experiments = [
             ExperimentResult(
                 recipe=experiment.recipe,
@@ -81,20 +93,26 @@ class Run:
                 setting_values=experiment.setting_values,
                 methods=experiment.methods,
                 seeds=experiment.seeds,
-                members=[_read_member(folder, experiment, member, held_out) for member in experiment.members],
+                members=of_experiment,
+                comparisons=comparisons,
+                verdict=judge(of_experiment, comparisons, manifest.classes, manifest.margin),
             )
-            for experiment in manifest.experiments
+            for experiment, of_experiment, comparisons in tested
         ]
+        positive = find_positive(manifest.classes, manifest.positive)
         return cls(
             path=folder.path,
             experiments=experiments,
             classes=manifest.classes,
+            positive=None if positive is None else manifest.classes[positive],
+            margin=manifest.margin,
             protocol=manifest.protocol,
             split_method=manifest.method,
             notes=manifest.notes,
             audit=manifest.audit,
             samples=samples,
             folds=folds,
+            stand_ins=manifest.stand_ins,
             reading=manifest.reading,
             data_fingerprint=manifest.data,
             splits_fingerprint=manifest.splits,
@@ -113,7 +131,13 @@ class Run:
 
     @property
     def patient_count(self) -> int:
+        """Count the patient IDs, with any folders or the like that stand in for them."""
         return len(set(self.samples["patient"]) - {""})
+
+    @property
+    def patient_word(self) -> str:
+        """Say what `patient_count` counts: "patient", or what stood in for one, as in "folder" or "patient or volume"."""
+        return " or ".join(self.stand_ins) or "patient"
 
     @property
     def class_counts(self) -> dict[str, int]:
@@ -127,7 +151,7 @@ class Run:
 
     @property
     def verdicts(self) -> dict[str, str]:
-        """Say for each experiment, by its title, whether the quantum part helped."""
+        """Say for each experiment, by its title, whether the circuit helped."""
         return {experiment.title: str(experiment.verdict) for experiment in self.experiments}
 
     @property
@@ -139,10 +163,11 @@ class Run:
                 scores, comparison = member.scores, experiment.comparisons.get(member.name)
                 row = {
                     "Model": member.label if comparison else experiment.title,
+                    "Role": member.role,
                     "Accuracy": f"{scores.accuracy.value:.1%}",
                     "AUC": "undefined" if scores.auc.value is None else f"{scores.auc.value:.3f}",
                     "Balanced accuracy (95%)": scores.balanced_accuracy.text(percent=True),
-                    "Quantum model is": f"{comparison.verdict} ({points(comparison.difference)})" if comparison else "",
+                    "Against the quantum model": _from_the_control(comparison) if comparison else "",
                 }
                 rows.append(row)
         return pd.DataFrame(rows)
@@ -167,9 +192,10 @@ class Run:
     @functools.cached_property
     def results(self) -> dict[str, Any]:
         """Return the content of `results.json`. Quanvex itself reads the typed `experiments`, and never this."""
-        models, comparisons, seed_tests = [], [], []
+        models, verdicts, comparisons, seed_tests = [], [], [], []
         for experiment in self.experiments:
             models += [_member_json(experiment, member) for member in experiment.members]
+            verdicts.append({"model": experiment.recipe, "variant": experiment.variant} | asdict(experiment.verdict))
             for control in experiment.controls:
                 names = {"model": experiment.recipe, "variant": experiment.variant, "control": control.name}
                 comparisons.append(names | asdict(experiment.comparisons[control.name]))
@@ -183,13 +209,17 @@ class Run:
             "data": {
                 "fingerprint": self.data_fingerprint,
                 "samples": len(self.samples),
-                "patients": self.patient_count,
+                "patients": 0 if self.stand_ins else self.patient_count,
+                "stand_ins": self.stand_ins,
                 "groups": self.samples["group"].nunique(),
                 "classes": self.class_counts,
+                "positive": self.positive,
                 "window": self.reading.window,
                 "audit": [note.text for note in self.audit],
             },
             "splits": {"fingerprint": self.splits_fingerprint, "method": self.split_method, "folds": self.fold_sizes},
+            "margin": self.margin,
+            "verdicts": verdicts,
             "models": models,
             "comparisons": comparisons,
             "seed_tests": seed_tests,
@@ -206,13 +236,20 @@ class Run:
             reading=self.reading,
             plan=member.plan.with_layers(_without_path),
             folds=len(self.folds),
-            threshold=member.threshold,
+            prevalence=member.rule.prevalence,
+            threshold=member.rule.threshold,
             weight_files=member.weight_files,
         )
 
     def __repr__(self) -> str:
         place = f"Report: {self.report}" if self.report.exists() else f"Run: {self.path}"
         return f"{self.table.to_string(index=False)}\n{place}"
+
+
+def _from_the_control(comparison: Comparison) -> str:
+    """Say how a control did against the quantum model, which is the reverse of what the comparison holds."""
+    verdict = {BETTER: WORSE, WORSE: BETTER}.get(comparison.verdict, comparison.verdict)
+    return f"{verdict if comparison.judged else 'no verdict'} ({points(-comparison.difference)})"
 
 
 def _without_path(layer: Layer) -> Layer:
@@ -236,11 +273,9 @@ def _read_member(
         watched[name] = np.stack([np.concatenate([arrays[name] for arrays, _ in folds]) for folds in stored])
     probabilities = watched.pop("probabilities")
 
-    decision, thresholds = member.plan.decision, None
-    if decision:
-        fold_of_sample = pd.factorize(held_out["fold"])[0]
-        thresholds = np.array([[record.threshold for record in folds] for folds in heads])[:, fold_of_sample]
-    labels, groups = held_out["label"].to_numpy(), pd.factorize(held_out["group"])[0]
+    labels = held_out["label"].to_numpy()
+    groups, folds = pd.factorize(held_out["group"])[0], pd.factorize(held_out["fold"])[0]
+    front_ends = dict.fromkeys(tuple(record.tunings) for of_seed in heads for record in of_seed)
     return MemberResult(
         name=member.name,
         label=experiment.label_of(member),
@@ -248,13 +283,14 @@ def _read_member(
         description=member.description,
         changed_settings=member.changed_settings,
         plan=member.plan,
-        predictions=Predictions(labels, groups, probabilities, decide(probabilities, decision, thresholds)),
+        predictions=Predictions(
+            labels, groups, probabilities, answers(member.plan, heads, probabilities, folds), folds
+        ),
         weight_files=member.weight_files,
         patients=held_out["patient"].to_numpy(),
-        thresholds=thresholds,
         watched=watched,
         heads=heads,
-        tunings=[[folder.load_result(key)[1] for key in record.tunings] for record in heads[0]],
+        tunings=[[folder.load_result(key)[1] for key in keys] for keys in front_ends],
     )
 
 
@@ -265,16 +301,20 @@ def _member_json(experiment: ExperimentResult, member: MemberResult) -> dict[str
         "variant": experiment.variant,
         "role": member.role,
         "description": member.description,
+        "architecture": member.plan.describe_layers(),
         "settings": experiment.setting_values,
         "own_settings": member.changed_settings,
         "seeds": experiment.seeds,
         "weights": asdict(member.weight_counts),
         "seconds": asdict(member.seconds),
         "epochs_to_converge": member.epochs_to_converge,
+        "circuit_travel": member.circuit_travel,
         "diverged": member.diverged,
         "metrics": asdict(member.scores),
         "patient_metrics": asdict(member.patient_scores) if member.patient_scores else None,
-        "threshold": member.threshold,
+        "saved_metrics": asdict(member.saved_scores) if member.saved_scores else None,
+        "prevalence": member.rule.prevalence,
+        "threshold": member.rule.threshold,
         "positive": decision.positive if decision else None,
         "per_seed": {metric: member.per_seed(metric).tolist() for metric in ("accuracy", "balanced_accuracy")},
         # This is of the first seed and fold.

@@ -1,18 +1,18 @@
 """Which tasks an experiment needs, in which order, and the record that they leave in the manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from quanvex.arrays import is_intact
 from quanvex.data.cache import SHARD
-from quanvex.files import digest
+from quanvex.files import digest, write
 from quanvex.models import migrate
 from quanvex.models.keys import key_form
 from quanvex.models.layers import build_frozen, build_pretrained
-from quanvex.models.plan import Branch
-from quanvex.models.saved import save_weights, weights_path
+from quanvex.models.plan import Branch, Plan
+from quanvex.models.saved import FORMAT, save_weights, weights_path
 from quanvex.nn import Backbone
 from quanvex.study.agenda import Task
 from quanvex.study.manifest import Experiment, Manifest, StoredMember
@@ -57,7 +57,11 @@ def as_stored(manifest: Manifest, asked: Experiment) -> Experiment:
     """Return the run's own record of this experiment if it has one, and else the experiment under a free name."""
     same_recipe = [stored for stored in manifest.experiments if stored.recipe == asked.recipe]
     for stored in same_recipe:
-        if migrate.same_settings(stored.settings, asked.settings) and _same_plans(stored, asked, manifest):
+        if not migrate.same_settings(stored.settings, asked.settings):
+            continue
+        if stored.format < FORMAT and _same_model(stored, asked, manifest):
+            return stored
+        if _plans(stored) == _plans(asked):
             return _reworded(stored, asked)
     if any(stored.variant == asked.variant for stored in same_recipe):  # The recipe, or a file that it reads, changed.
         plans = digest([(member.name, key_form(member.plan)) for member in asked.members], asked.settings)
@@ -65,16 +69,21 @@ def as_stored(manifest: Manifest, asked: Experiment) -> Experiment:
     return asked
 
 
-def _same_plans(stored: Experiment, asked: Experiment, manifest: Manifest) -> bool:
-    """Say whether two experiments differ at most in their precision. A stored one keeps its own on any machine."""
-    stored_plans, asked_plans = (
-        {member.name: member.plan.at_precision("float32") for member in experiment.members}
+def _plans(experiment: Experiment) -> dict[str, Plan]:
+    """Return the members' plans without their precision, since a stored experiment keeps its own on any machine."""
+    return {member.name: member.plan.at_precision("float32") for member in experiment.members}
+
+
+def _same_model(stored: Experiment, asked: Experiment, manifest: Manifest) -> bool:
+    """Say whether an experiment of an earlier format is the one asked for. It keeps the controls that it had."""
+    stored_differences, asked_differences = (
+        {member.name: member.changed_settings for member in experiment.members if member.changed_settings}
         for experiment in (stored, asked)
     )
-    if stored_plans.keys() != asked_plans.keys():
+    if stored.code_digest != asked.code_digest or stored_differences != asked_differences:
         return False
-    format_1 = manifest.reading.format_1
-    return all(migrate.same_plan(plan, asked_plans[name], format_1=format_1) for name, plan in stored_plans.items())
+    stored_plan, asked_plan = _plans(stored)[stored.recipe], _plans(asked)[asked.recipe]
+    return migrate.same_plan(stored_plan, asked_plan, format_1=manifest.reading.format_1)
 
 
 def _reworded(stored: Experiment, asked: Experiment) -> Experiment:
@@ -108,6 +117,11 @@ def needed_for(workspace: Workspace, tasks: Sequence[HeadTask]) -> PendingTasks:
     tunings = [tuning for tuning in wanted.values() if not tuning.done(workspace)]
     branches = [branch for head in heads.values() for branch in head.plan.branches if not branch.tuning]
     branches += [tuning.branch for tuning in tunings]
+    return replace(features_for(workspace, branches), tunings=tunings, heads=list(heads.values()))
+
+
+def features_for(workspace: Workspace, branches: Sequence[Branch]) -> PendingTasks:
+    """Return the tasks that put what the cache lacks of these branches into it."""
     by_cache = {cached_features(workspace, branch): branch for branch in branches}
     pixels, features = [], []
     for branch in by_cache.values():
@@ -119,11 +133,11 @@ def needed_for(workspace: Workspace, tasks: Sequence[HeadTask]) -> PendingTasks:
             features += [FeatureTask(branch, rows) for rows in missing]
         else:
             pixels += [FeatureTask(branch, rows) for rows in missing]
-    return PendingTasks(pixels, features, tunings, list(heads.values()))
+    return PendingTasks(pixels, features, [], [])
 
 
 def finished(workspace: Workspace, experiment: Experiment, seeds: Sequence[int]) -> Experiment:
-    """Return the record of an experiment whose tasks are all done, and save its frozen layers."""
+    """Return the record of an experiment whose tasks are all done, and save its front ends."""
     members = []
     for member in experiment.members:
         by_seed = _head_tasks(workspace, experiment, member, seeds)
@@ -134,7 +148,8 @@ def finished(workspace: Workspace, experiment: Experiment, seeds: Sequence[int])
                 weight_files[f"frozen.{place}"] = _save_frozen(workspace, branch)
         for task in next(iter(by_seed.values())):
             weight_files[f"folds.{task.fold}.classifier"] = task.key
-            weight_files |= {f"folds.{task.fold}.tuned.{place}": tuning.key for place, tuning in task.tunings.items()}
+            for place, tuning in task.tunings.items():
+                weight_files[f"folds.{task.fold}.tuned.{place}"] = _save_tuned(workspace, tuning)
         members.append(member.model_copy(update={"tasks": keys, "weight_files": weight_files}))
     return experiment.model_copy(update={"members": members})
 
@@ -149,6 +164,13 @@ def _head_tasks(
         saved = seed == every_seed[0]
         tasks[seed] = [HeadTask(member.plan, fold, key, seed, saved) for fold, key in enumerate(workspace.fold_keys)]
     return tasks
+
+
+def _save_tuned(workspace: Workspace, task: TuningTask) -> str:
+    path = weights_path(workspace.folder.models, task.key)
+    if not is_intact(path):
+        write(path, task.weights_file(workspace).read_bytes())
+    return path.stem
 
 
 def _save_frozen(workspace: Workspace, branch: Branch) -> str:

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from quanvex.arrays import is_intact
 from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
+from quanvex.data.samples import Samples
+from quanvex.data.splits import Fold
 from quanvex.data.survey import unchanged
 from quanvex.files import digest, file_digest
 from quanvex.models.compiled import compiled_backbones, with_stand_ins
@@ -30,6 +32,7 @@ from quanvex.nn.fitted import fit_in_turn
 from quanvex.nn.swapping import circuit_layers
 from quanvex.study.manifest import TaskRecord
 from quanvex.study.workspace import Workspace
+from quanvex.training.calibration import Calibration
 from quanvex.training.descent import infer
 from quanvex.training.devices import seeded
 from quanvex.training.learner import FoldData, History, Inputs
@@ -122,10 +125,16 @@ class TuningTask:
     branch: Branch
     fold: int
     fold_key: str
+    seed: int = 0  # The front end that all seeds share is that of seed 0.
 
     @functools.cached_property
     def key(self) -> str:
-        return digest(self.fold_key, key_form(self.branch))
+        return digest(self.fold_key, key_form(self.branch), *self.own_seed)
+
+    @property
+    def own_seed(self) -> tuple[int, ...]:
+        """Return what sets this task's key and random numbers apart from those of the shared front end."""
+        return (self.seed,) if self.seed else ()
 
     @property
     def origins(self) -> set[Origin]:
@@ -137,6 +146,9 @@ class TuningTask:
         return self.branch.tuning
 
     def weights_file(self, workspace: Workspace) -> Path:
+        """Return where the weights lie. Those of further seeds stay out of `model/`, unless a saved model needs them."""
+        if self.seed:
+            return weights_path(workspace.folder.tasks, f"{self.key}-weights")
         return weights_path(workspace.folder.models, self.key)
 
     def features_file(self, workspace: Workspace) -> Path:
@@ -169,7 +181,7 @@ class TuningTask:
         learner, device, start = self.tuning.learner, workspace.device, time.perf_counter()
         workspace.release("frozen")
         inputs = workspace.features(self.branch)
-        with seeded(device, "tuning", self.fold):
+        with seeded(device, "tuning", self.fold, *self.own_seed):
             if self.trained(workspace):
                 layers = build(self.tuning.layers)
                 load_weights(layers, self.weights_file(workspace))
@@ -187,8 +199,9 @@ class TuningTask:
         fit_in_turn(layers.to(device), inputs(some_rows).to(device))
         head = build_pretrained(self.tuning.head)
         data = _fold_data(workspace, self.fold, inputs)
+        first_angles = _trained_angles(layers)
         history = self.tuning.learner.fit(nn.Sequential(layers, head), data)
-        workspace.folder.save_result(self.key, arrays_of(head), _record(history, layers, start))
+        workspace.folder.save_result(self.key, arrays_of(head), _record(history, layers, first_angles, start))
         save_weights(layers, self.weights_file(workspace))
         return layers
 
@@ -205,7 +218,8 @@ class HeadTask:
 
     @functools.cached_property
     def key(self) -> str:
-        return digest(self.fold_key, key_form(self.plan), self.seed)
+        own_front_ends = [task.key for task in self.tunings.values() if task.own_seed]
+        return digest(self.fold_key, key_form(self.plan), self.seed, *own_front_ends)
 
     @property
     def origins(self) -> set[Origin]:
@@ -214,8 +228,11 @@ class HeadTask:
     @functools.cached_property
     def tunings(self) -> dict[int, TuningTask]:
         """Return the tasks that train this model's front ends, by the place of their branch."""
-        branches = enumerate(self.plan.branches)
-        return {place: TuningTask(branch, self.fold, self.fold_key) for place, branch in branches if branch.tuning}
+        return {
+            place: TuningTask(branch, self.fold, self.fold_key, self.seed if branch.tuning.per_seed else 0)
+            for place, branch in enumerate(self.plan.branches)
+            if branch.tuning
+        }
 
     def makes(self, workspace: Workspace) -> Hashable:
         return self.key
@@ -240,31 +257,29 @@ class HeadTask:
 
     def run(self, workspace: Workspace) -> None:
         plan, fold, start = self.plan, workspace.splits.folds[self.fold], time.perf_counter()
-        labels, device, batch_size = workspace.samples.labels, workspace.device, plan.descent.batch_size
+        device, batch_size = workspace.device, plan.descent.batch_size
         workspace.release("frozen")
-        before_head = self.fold_key, plan.model_dump(include={"branches", "fitted"})
+        tunings = [task.key for task in self.tunings.values()]
+        before_head = self.fold_key, tunings, plan.model_dump(include={"branches", "fitted"})
         fitted, inputs = workspace.hold("fitted", before_head, lambda: self._fitted_inputs(workspace))
         with seeded(device, self.seed, self.fold):
             classifier = Classifier(plan, len(workspace.samples.classes))
             classifier.fitted, head = fitted, classifier.head
             load_pretrained(head)
             data = replace(_fold_data(workspace, self.fold, inputs), tuning_head=lambda: self._tuning_head(workspace))
+            first_angles = _trained_angles(head)
             history = plan.learner.fit(head, data)
         # These numbers are reported, so they are in float32 however the head was trained.
         with seeded(device, "shots", self.seed, self.fold):
             val_logits = infer(head, inputs, fold.val, device, batch_size)
             with _watching(head) as watched:
                 test_logits = infer(head, inputs, fold.test, device, batch_size)
-        calibration, threshold = classifier.calibration, None
-        calibration.fit(val_logits, labels[fold.val], shifted=plan.decision is not None)
-        if plan.decision:
-            threshold = plan.decision.threshold(calibration(val_logits).numpy(), labels[fold.val])
+        rule = _calibrate(classifier.calibration, val_logits, plan, workspace.samples, fold)
         if self.saved:
             save_weights(classifier, weights_path(workspace.folder.models, self.key))
         arrays = {name: torch.cat(batches).cpu().numpy() for name, batches in watched.items()}
-        arrays["probabilities"] = calibration(test_logits).numpy()
-        tunings = [task.key for task in self.tunings.values()]
-        record = _record(history, head, start, threshold=threshold, tunings=tunings)
+        arrays["probabilities"] = classifier.calibration(test_logits).numpy()
+        record = _record(history, head, first_angles, start, tunings=tunings, **rule)
         workspace.folder.save_result(self.key, arrays, record)
 
     def _tuning_head(self, workspace: Workspace) -> tuple[dict[str, Tensor], History]:
@@ -305,7 +320,30 @@ def _fold_data(workspace: Workspace, number: int, inputs: Inputs) -> FoldData:
     return FoldData(inputs, labels, fold.train, fold.val, workspace.device)
 
 
-def _record(history: History, trained: nn.Module, start: float, **more: Any) -> TaskRecord:
+def _calibrate(calibration: Calibration, logits: Tensor, plan: Plan, samples: Samples, fold: Fold) -> dict[str, Any]:
+    """Fit the calibration to the validation rows' logits, and return the decision rule as fields of a `TaskRecord`."""
+    labels, groups, prevalence = samples.labels[fold.val], samples.groups[fold.val], None
+    rule: dict[str, Any] = {}
+    if plan.calibration == "prevalence" or plan.decision:
+        counts = np.bincount(samples.labels[np.concatenate([fold.train, fold.val])])
+        prevalence = counts / counts.sum()
+        rule["prevalence"] = prevalence.tolist()
+    calibration.fit(logits, labels, prevalence)
+    if plan.decision:
+        rule["threshold"] = plan.decision.threshold(calibration(logits).numpy(), labels, groups)
+        rule["positives"] = len(np.unique(groups[labels == plan.decision.positive]))
+    return rule
+
+
+def _trained_angles(module: nn.Module) -> np.ndarray:
+    """Return a copy of the weights of all the module's circuits that train."""
+    trained = [layer.weight.detach().cpu().numpy() for layer in circuit_layers(module) if layer.weight.requires_grad]
+    return np.concatenate([[], *trained])
+
+
+def _record(history: History, trained: nn.Module, first_angles: np.ndarray, start: float, **more: Any) -> TaskRecord:
+    if len(first_angles):
+        more["circuit_travel"] = float(np.abs(_trained_angles(trained) - first_angles).mean())
     return TaskRecord(
         epochs=history.epochs,
         kept=history.kept,

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -10,6 +11,7 @@ from quanvex.arrays import is_intact
 from quanvex.data.audit import Audit
 from quanvex.data.cases import as_cases, pair_by_label, unpaired
 from quanvex.data.dataset import Dataset
+from quanvex.data.positive import find_positive, place_of_class
 from quanvex.data.samples import Samples
 from quanvex.data.seen import SearchedPatients
 from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
@@ -40,8 +42,17 @@ def samples_for(recipe: type[Recipe], dataset: Dataset, *, skip: bool) -> Sample
     return as_cases(dataset, skip=skip) if recipe.fuses else Samples.of_images(dataset)
 
 
-def problem_of(samples: Samples, precision: Precision, *, paper_protocol: bool) -> Problem:
-    return Problem(samples.classes, len(samples), list(samples.modalities), paper_protocol, samples.reading, precision)
+def problem_of(samples: Samples, precision: Precision, positive: str | None = None, **more: Any) -> Problem:
+    """Return what a recipe may know of the samples. `more` has further fields of `Problem`."""
+    return Problem(
+        samples.classes,
+        len(samples),
+        list(samples.modalities),
+        reading=samples.reading,
+        precision=precision,
+        positive=find_positive(samples.classes, positive),
+        **more,
+    )
 
 
 class RunUpdate:
@@ -60,6 +71,8 @@ class RunUpdate:
         folds: int | None,
         skip: bool,
         searched: SearchedPatients | None = None,
+        positive: str | None = None,
+        margin: float | None = None,
         user_notes: Iterable[str] = (),
     ) -> None:
         if folds is not None:
@@ -73,12 +86,17 @@ class RunUpdate:
             remarks += on_the_search
         notes = [Note(NoteKind.USER, text) for text in user_notes]
         notes += [*(Note(NoteKind.DATA, text) for text in remarks), *splits.notes]
-        self.problem = problem_of(samples, _of_run(folder, precision), paper_protocol=protocol == "paper")
+        given: dict[str, Any] = {} if margin is None else {"margin": margin}
+        if positive is not None:
+            given["positive"] = samples.classes[place_of_class(samples.classes, positive)]
+        self._fresh = folder.fresh_manifest(samples, splits, protocol, notes, audit).model_copy(update=given)
+        positive = folder.continued(self._fresh).positive
+        options = {"paper_protocol": protocol == "paper", "folds": len(splits.folds)}
+        self.problem = problem_of(samples, _of_run(folder, precision), positive, **options)
         self.workspace, self.seeds = Workspace(samples, splits, folder, device, precision), seeds
         self.probes = Probes(self.workspace)
         self.experiments: list[Experiment] = []
         self.recipe_code: UserCode | None = None  # the user's file, which is copied into the run
-        self._fresh = folder.fresh_manifest(samples, splits, protocol, notes, audit)
 
     def description(self) -> list[str]:
         """Return a line on the samples and their splits, and then one for each note."""

@@ -1,36 +1,152 @@
-"""The answer to "did the quantum part help?"."""
+"""The answers to two questions: did the circuit help, and is this the best model?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from quanvex.stats.comparison import BETTER, WORSE, Comparison, hardest, points
+from quanvex.errors import listing
+from quanvex.stats.comparison import (
+    BETTER,
+    EQUIVALENT,
+    LEAST_SEEDS,
+    WORSE,
+    Comparison,
+    Contrast,
+    compare,
+    hardest,
+    points,
+)
+from quanvex.study.member import MemberResult
+
+Outcome = Literal["helped", "hurt", "equivalent", "inconclusive"]
+
+_NO_VERDICT = "No verdict."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A short answer, and the reason for it."""
+    """What an experiment says of its quantum model. As text, it is the answer about the circuit and its reason.
 
+    Attributes:
+        circuit: "helped", "hurt", "equivalent" or "inconclusive", from the comparison with the twin.
+        answer: That, as a short answer to "did the circuit help?".
+        reason: The figures behind it.
+        best: The name of the member with the highest balanced accuracy.
+        best_answer: A short answer to "is this the best model?", from the comparisons with all controls.
+        best_reason: The figures behind that.
+
+    Examples:
+        >>> import quanvex as qx
+        >>> verdict = qx.Run.open("runs/first").experiments[0].verdict
+        >>> verdict.circuit in ("helped", "hurt", "equivalent", "inconclusive")
+        True
+    """
+
+    circuit: Outcome
     answer: str
     reason: str
+    best: str
+    best_answer: str
+    best_reason: str
 
     def __str__(self) -> str:
         return f"{self.answer} {self.reason}"
 
 
-def judge(comparisons: Mapping[str, Comparison]) -> Verdict:
-    """Judge by the comparisons with the classical controls. The answer is yes only if every one of them lost."""
-    closest = hardest(comparisons.values())
-    control = next(name for name, comparison in comparisons.items() if comparison is closest)
-    gap = (
-        f"Against the {control} control, its balanced accuracy differs by {points(closest.difference)} "
-        f"points (95% interval {points(closest.low)} to {points(closest.high)})."
+def compare_with_controls(experiments: Sequence[Sequence[MemberResult]], margin: float) -> list[dict[str, Comparison]]:
+    """Test each experiment's first member against its others, with one correction for the whole run.
+
+    The experiments share the error rate equally. Within one, its twins get half, and its other controls the rest.
+    """
+    contrasts = []
+    for model, *controls in experiments:
+        is_twin = [control.role == "twin" for control in controls]
+        for control in controls:
+            weight = 1 / len(set(is_twin)) / is_twin.count(control.role == "twin")
+            contrasts.append(Contrast(model.predictions, control.predictions, weight))
+    tests = iter(compare(contrasts, margin))
+    return [{control.name: next(tests) for control in controls} for _, *controls in experiments]
+
+
+def judge(
+    members: Sequence[MemberResult], comparisons: Mapping[str, Comparison], classes: Sequence[str], margin: float
+) -> Verdict:
+    """Judge the first member by its comparisons with the others."""
+    model, *controls = members
+    # A tie does not go to a circuit.
+    best = max(members, key=lambda member: (round(_score(member), 12), not member.plan.is_quantum))
+    twin = _hardest([control for control in controls if control.role == "twin"], comparisons)
+    if obstacle := _obstacle(model, classes):
+        reason = obstacle if model.predictions.absent_classes else f"{obstacle} {_gap(twin, comparisons)}"
+        return Verdict("inconclusive", _NO_VERDICT, reason, best.name, _NO_VERDICT, _highest(best))
+    return Verdict(
+        *_on_the_circuit(model, twin, comparisons, margin), best.name, *_on_the_best(members, best, comparisons)
     )
-    if closest.verdict == WORSE:
-        return Verdict("No, it did worse.", gap)
-    if closest.verdict == BETTER:
-        reason = f"{gap} That is not a quantum advantage: it ran on a classical computer."
-        return Verdict("On this data, it beat every classical control.", reason)
-    if closest.low > 0 or closest.high < 0:
-        gap += " With several controls compared, that is within chance."
-    reach = f"This data could have shown a difference of about {100 * closest.detectable:.1f} points."
-    return Verdict("No detectable difference.", f"{gap} {reach}")
+
+
+def _obstacle(model: MemberResult, classes: Sequence[str]) -> str | None:
+    """Say why no comparison of this model is judged, if none is."""
+    predictions = model.predictions
+    if predictions.absent_classes:
+        absent = listing(classes[label] for label in predictions.absent_classes)
+        return f"The test set has no sample of {absent}, so a model that neglects a class could seem the better one."
+    if predictions.seeds < LEAST_SEEDS:
+        return f"It takes {LEAST_SEEDS} seeds to tell a difference from the luck of training, and it has {predictions.seeds}."
+    return None
+
+
+def _on_the_circuit(
+    model: MemberResult, twin: MemberResult, comparisons: Mapping[str, Comparison], margin: float
+) -> tuple[Outcome, str, str]:
+    test, reason = comparisons[twin.name], _gap(twin, comparisons)
+    if test.verdict == BETTER:
+        return "helped", "Yes, it helped.", f"{reason} That is not a quantum advantage: it ran on a classical computer."
+    if test.verdict == WORSE:
+        return "hurt", "No, it hurt.", reason
+    if not (model.beats_chance or twin.beats_chance):
+        reason += " Neither does detectably better than chance."
+    if test.verdict == EQUIVALENT:
+        return (
+            "equivalent",
+            "No, the two are equivalent.",
+            f"{reason} That is within {100 * margin:g} points either way.",
+        )
+    if test.low > 0 or test.high < 0 or max(-test.low, test.high) < margin:
+        reason += " That does not survive the correction for the run's other comparisons."
+    reach = f"This data could have shown a difference of about {100 * test.detectable:.1f} points."
+    return "inconclusive", "Inconclusive.", f"{reason} {reach}"
+
+
+def _on_the_best(
+    members: Sequence[MemberResult], best: MemberResult, comparisons: Mapping[str, Comparison]
+) -> tuple[str, str]:
+    model, *controls = members
+    rival = _hardest(controls, comparisons)
+    if comparisons[rival.name].verdict == WORSE:
+        return f"No, {rival.name} is better.", _gap(rival, comparisons)
+    rival = _hardest([control for control in controls if control.role != "ablation"], comparisons)
+    if best is model and comparisons[rival.name].verdict == BETTER:
+        return "Yes, it beat its twin and every baseline.", _gap(rival, comparisons)
+    return "No control is detectably better.", f"{_highest(best)} {_gap(rival if best is model else best, comparisons)}"
+
+
+def _hardest(controls: Sequence[MemberResult], comparisons: Mapping[str, Comparison]) -> MemberResult:
+    closest = hardest(comparisons[control.name] for control in controls)
+    return next(control for control in controls if comparisons[control.name] is closest)
+
+
+def _score(member: MemberResult) -> float:
+    return float(member.predictions.balanced_accuracy.values.mean())
+
+
+def _highest(best: MemberResult) -> str:
+    return f"The highest score is {_score(best):.1%}, of {best.name}."
+
+
+def _gap(control: MemberResult, comparisons: Mapping[str, Comparison]) -> str:
+    test = comparisons[control.name]
+    against = f"its twin, {control.name}" if control.role == "twin" else control.name
+    return (
+        f"Against {against}, the model's balanced accuracy differs by {points(test.difference)} points "
+        f"(95% interval {points(test.low)} to {points(test.high)})."
+    )

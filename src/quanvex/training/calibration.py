@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import logsumexp, softmax
 from torch import Tensor
+
+_LOG_SCALES = (-3, 3)
 
 
 class Calibration(torch.nn.Module):
@@ -18,20 +20,36 @@ class Calibration(torch.nn.Module):
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("shift", torch.zeros(classes))
 
-    def fit(self, logits: Tensor, labels: np.ndarray, *, shifted: bool) -> None:
-        """Minimise the cross-entropy. Unless `shifted`, only the scale is fitted, which changes no class's rank."""
+    def fit(self, logits: Tensor, labels: np.ndarray, prevalence: np.ndarray | None) -> None:
+        """Minimise the cross-entropy.
+
+        With a `prevalence`, the classes are weighted to it, and the shifts make the mean probabilities equal it.
+        Without, only the scale is fitted, which changes no class's rank.
+        """
         values, (count, classes) = logits.double().numpy(), logits.shape
+        weights, centre, prior = np.full(count, 1 / count), np.zeros(classes), np.full(classes, 1 / classes)
+        if prevalence is not None:
+            weights = (prevalence / np.maximum(np.bincount(labels, minlength=classes), 1))[labels]
+            weights /= weights.sum()
+            centre, prior = weights @ values, prevalence
+        values = values - centre
         # As in Platt scaling, each class is granted one unseen mistake, or a faultless small set would give certainty.
-        targets = (count * np.eye(classes)[labels] + 1) / (count + classes)
+        targets = (count * np.eye(classes)[labels] + classes * prior) / (count + classes)
+        target_logit = weights @ (targets * values).sum(1)
 
-        def loss(point: np.ndarray) -> float:
-            return -(targets * log_softmax(np.exp(point[0]) * values + point[1:], axis=1)).sum() / count
+        def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            scale, shift = np.exp(point[0]), point[1:]
+            calibrated = scale * values + shift
+            probabilities = softmax(calibrated, axis=1)
+            loss = weights @ logsumexp(calibrated, axis=1) - scale * target_logit - shift @ prior
+            of_scale = scale * (weights @ (probabilities * values).sum(1) - target_logit)
+            return loss, np.append(of_scale, weights @ probabilities - prior)
 
-        # The point is the scale's logarithm and then the shifts, of which the first stays 0.
-        limit = 10 if shifted else 0
-        best = minimize(loss, np.zeros(1 + classes), bounds=[(-3, 3), (0, 0), *[(-limit, limit)] * (classes - 1)]).x
+        # The point is the scale's logarithm, and then the shifts.
+        shifts = [(0, 0) if prevalence is None else (None, None)] * classes
+        best = minimize(loss_and_gradient, np.zeros(1 + classes), jac=True, bounds=[_LOG_SCALES, *shifts]).x
         self.scale.fill_(np.exp(best[0]))
-        self.shift.copy_(torch.from_numpy(best[1:]))
+        self.shift.copy_(torch.from_numpy(best[1:] - np.exp(best[0]) * centre))
 
     def forward(self, logits: Tensor) -> Tensor:
         return (self.scale * logits + self.shift).softmax(1)

@@ -28,8 +28,12 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 _OPTIMISER_NAMES = {
     "adam": "Adam",
     "sgd": "SGD with momentum 0.9",
-    "adaptive": "SGD with loss-driven momentum",
-    "adaptive-printed": "SGD with loss-driven momentum in its printed form",
+    "adaptive": "SGD with loss-driven momentum and a rate that falls by 1% an epoch",
+    "adaptive-printed": "SGD with loss-driven momentum in its printed form and a rate that falls by 1% an epoch",
+}
+_SCHEDULE_NAMES = {
+    "steps": "multiplied by 0.9 per 1,000 steps",
+    "cosine": "a linear warm-up over a tenth of the steps and a cosine decay to 0",
 }
 _MEASURE_NAMES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auc": "AUC", "loss": "loss"}
 
@@ -75,17 +79,31 @@ class Descent(Learner):
     norms_from_data: bool = False
 
     def describe(self) -> str:
-        details = [f"learning rate {self.learning_rate:g}"]
+        name, details = _OPTIMISER_NAMES[self.optimiser], [f"learning rate {self.learning_rate:g}"]
+        if self.optimiser == "adam" and self.weight_decay:
+            name = "AdamW"
         if self.circuit_learning_rate:
             details.append(f"{self.circuit_learning_rate:g} for the circuit")
+        if self.schedule != "constant":
+            details.append(_SCHEDULE_NAMES[self.schedule])
+        if self.weight_decay:
+            details.append(f"weight decay {self.weight_decay:g} on matrices")
+        if self.clip:
+            details.append(f"gradients clipped to a norm of {self.clip:g}")
         details.append(f"batches of {self.batch_size}")
         if self.balanced:
             details.append("classes weighted equally")
-        epochs = f"up to {self.epochs}" if self.patience else self.epochs
+        if self.smoothing:
+            details.append(f"label smoothing {self.smoothing:g}")
+        if self.mixed_precision:
+            details.append("in bfloat16 if the processor has it")
+        epochs = f"{self.epochs} epochs"
+        if self.patience:
+            epochs = f"up to {epochs}, stopping after {self.patience} without gain"
         kept = "the last epoch"
         if self.keep != "last":
             kept = f"the epoch with the best validation {_MEASURE_NAMES[self.keep]}"
-        return f"with {_OPTIMISER_NAMES[self.optimiser]} ({', '.join(details)}) for {epochs} epochs, keeping {kept}"
+        return f"on the cross-entropy with {name} ({', '.join(details)}) for {epochs}, keeping {kept}"
 
     def fit(self, head: nn.Module, data: FoldData) -> History:
         model, optimiser, schedule = self.prepare(

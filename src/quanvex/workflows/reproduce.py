@@ -24,7 +24,7 @@ from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
 from quanvex.study.manifest import Experiment
-from quanvex.study.request import PathText, Request, checked_seeds
+from quanvex.study.request import PathText, Request, checked_seeds, take_run_options
 from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
 from quanvex.training.devices import check_device
@@ -58,6 +58,7 @@ def reproduce(
     settings: Mapping[str, Any] | None = None,
     seeds: Iterable[int] | None = None,
     folds: int | None = None,
+    positive: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -94,7 +95,8 @@ def reproduce(
     jobs = checked_jobs(jobs, torch_device, cluster)
     if paper not in PAPERS:
         raise unknown("paper", paper, PAPERS)
-    study = PAPERS[paper](settings or {}, quick=quick)
+    settings, of_runs = take_run_options(settings or {}, positive=positive)
+    study = PAPERS[paper](settings, quick=quick)
     if seeds is None:
         seeds = study.seeds[:2] if quick else study.seeds
     seeds = checked_seeds(seeds)
@@ -116,7 +118,9 @@ def reproduce(
             images = dataset if setup.modality is None else dataset.of_modality(setup.modality)
             options: dict[str, Any] = {"seeds": seeds, "protocol": protocol, "folds": folds, "skip": skip_unreadable}
             options["precision"] = chosen_precision(torch_device, cluster)
-            updates[name] = RunUpdate(images, study.recipe, RunFolder(folder / name), torch_device, **options)
+            updates[name] = RunUpdate(
+                images, study.recipe, RunFolder(folder / name), torch_device, **options, **of_runs
+            )
         experiment = request.experiment(setup.recipe, updates[name].problem, setup.controls)
         asked[setup_name, protocol] = name, _add_once(updates[name], experiment)
 

@@ -15,7 +15,8 @@ from quanvex.data.splits import search_portion
 from quanvex.errors import QuanvexError
 from quanvex.files import as_csv
 from quanvex.images.intensity import Window
-from quanvex.models.recipe import names_a_file
+from quanvex.models.recipe import Problem, names_a_file
+from quanvex.models.settings import with_settings
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
 from quanvex.report.search import search_page
@@ -23,6 +24,7 @@ from quanvex.study.breeding import POPULATION, Breeder, Trial
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
 from quanvex.study.manifest import SEARCH, label_of
+from quanvex.study.probes import Probes
 from quanvex.study.request import PathText, RecipeChoice, Request, read_request
 from quanvex.study.update import problem_of, samples_for
 from quanvex.study.workspace import Workspace
@@ -58,6 +60,7 @@ def search(
     circuit: BaseCircuit | PathText | None = None,
     settings: Mapping[str, Any] | None = None,
     config: PathText | None = None,
+    positive: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -72,8 +75,8 @@ def search(
     ones in moments and then goes on.
 
     Args:
-        data: As for `train`, and so are `model`, `circuit`, `config`, `patient_pattern`, `window`, `skip_unreadable`,
-            `device`, `jobs`, `cluster` and `quiet`.
+        data: As for `train`, and so are `model`, `circuit`, `config`, `positive`, `patient_pattern`, `window`,
+            `skip_unreadable`, `device`, `jobs`, `cluster` and `quiet`.
         out: The folder for `settings.toml`, `trials.csv` and `search.html`.
         trials: The number of trials for the model, and for each control.
         portion: The share of the training patients to search on.
@@ -98,6 +101,7 @@ def search(
         config=config,
         patient_pattern=patient_pattern,
         window=window,
+        positive=positive,
     )
     if not 1 <= trials <= MAX_TRIALS or not 0 < portion < 1:
         raise QuanvexError(f"A search takes 1 to {MAX_TRIALS:,} trials, and a portion between 0 and 1.")
@@ -110,8 +114,10 @@ def search(
     samples = samples_for(request.recipe, dataset, skip=skip_unreadable)
     searched, splits = search_portion(samples, portion)
     precision = chosen_precision(torch_device, cluster)
-    workspace = Workspace(searched, splits, folder, torch_device, precision)
-    breeder = Breeder(request, problem_of(searched, precision, paper_protocol=False), workspace)
+    probes = Probes(Workspace(searched, splits, folder, torch_device, precision))
+    # A recipe may shape its model by the data's size, so it is told the size of what `train` will get.
+    problem = problem_of(samples, precision, request.positive)
+    request.variants[0].members(problem)  # A plan that cannot run is refused before the folder is made.
     for line in [*samples.dataset.hints, *samples.reading.describe(), *samples.dataset.notes]:
         reporter.say(f"Note: {line}")
     reporter.say(
@@ -122,10 +128,7 @@ def search(
     folder.continued(fresh)
     with Executor(jobs, cluster, reporter) as executor, folder.locked():
         folder.start(fresh)
-        finished: list[Trial] = []
-        firsts = range(0, trials, POPULATION)
-        for first in reporter.track(firsts, "Generations", len(firsts)):
-            finished += breeder.generation(min(POPULATION, trials - first), executor)
+        finished = _run_trials(request, problem, probes, trials, executor, reporter)
         table = _table(request.recipe.name, finished)
         best = _best_rows(table)
         seen = SearchedPatients.of(searched, request.searched, folder.tasks)
@@ -133,6 +136,26 @@ def search(
         folder.outputs.write("trials.csv", as_csv(table))
         page = folder.outputs.write("search.html", search_page(table, best, len(searched)))
     return Search(config_file, page, table, best)
+
+
+def _run_trials(
+    request: Request, problem: Problem, probes: Probes, count: int, executor: Executor, reporter: Reporter
+) -> list[Trial]:
+    """Search for the model's settings, and then for each control's own beside the best of those, as `train` has them."""
+    (recipe,), fixed, firsts = request.variants, set(request.given), range(0, count, POPULATION)
+    if "circuit" in fixed:
+        fixed |= set(recipe.circuit_settings)
+
+    def breed(description: str, breeder: Breeder) -> list[Trial]:
+        generations = reporter.track(firsts, description, len(firsts))
+        return [
+            trial for first in generations for trial in breeder.generation(min(POPULATION, count - first), executor)
+        ]
+
+    of_model = breed("Searching the model", Breeder(recipe, recipe.members(problem)[:1], fixed, problem, probes))
+    (best_row,) = _best_rows(_table(recipe.name, of_model)).index
+    best = with_settings(recipe, of_model[best_row].settings)
+    return of_model + breed("Searching the controls", Breeder(best, best.members(problem)[1:], fixed, problem, probes))
 
 
 def _table(model: str, trials: list[Trial]) -> pd.DataFrame:
@@ -175,6 +198,10 @@ def _write_config(folder: RunFolder, request: Request, best: list[Trial], seen: 
     content: dict[str, Any] = {"model": request.model_name}
     if request.patient_pattern:
         content["patient_pattern"] = request.patient_pattern
+    if request.positive:
+        content["positive"] = request.positive
+    if request.margin:
+        content["margin"] = 100 * request.margin
     if request.window:
         content["window"] = request.window
     content |= for_toml({name: value for name, value in request.variants[0] if name in request.given})

@@ -62,6 +62,8 @@ class TrainOptions(TypedDict):
     seeds: NotRequired[Iterable[int]]
     folds: NotRequired[int | None]
     protocol: NotRequired[str]
+    positive: NotRequired[str | None]
+    margin: NotRequired[float | None]
     patient_pattern: NotRequired[str | None]
     window: NotRequired[Window | None]
     skip_unreadable: NotRequired[bool]
@@ -90,6 +92,8 @@ def train(
     seeds: Iterable[int] = (0, 1, 2),
     folds: int | None = None,
     protocol: str = "honest",
+    positive: str | None = None,
+    margin: float | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -113,9 +117,12 @@ def train(
         circuit: Your own circuit, a ready circuit's name or a circuit file.
         settings: The recipe's settings, as `quanvex models` lists them. A list of values makes a grid.
         config: A TOML file with settings, which `settings` overrides.
-        seeds: The seeds to train with.
+        seeds: The seeds to train with. A verdict needs three.
         folds: The number of folds of a cross-validation, in place of any that the data supplies.
         protocol: "honest" for a patient-level split, or "paper" for the split by image of the recipe's paper.
+        positive: The class to detect. By default it is found from two classes' names, such as "normal". The run keeps it.
+        margin: The difference in balanced accuracy, in points, within which two models are equivalent. By default it is
+            2. The run keeps it.
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
         window: The CT window as (centre, width) in Hounsfield units, in place of one chosen from the data.
         skip_unreadable: Whether to leave out unreadable images and incomplete cases.
@@ -151,6 +158,8 @@ def train(
         config=config,
         patient_pattern=patient_pattern,
         window=window,
+        positive=positive,
+        margin=margin,
     )
     seeds = checked_seeds(seeds)
     _check_protocol(protocol, request.recipe, folds)
@@ -169,6 +178,8 @@ def train(
         folds=folds,
         skip=skip_unreadable,
         searched=request.searched,
+        positive=request.positive,
+        margin=request.margin,
         user_notes=notes,
     )
     update.experiments += [request.experiment(variant, update.problem) for variant in request.variants]

@@ -71,6 +71,8 @@ class AdaptiveHqcnn(qx.Recipe):
 
     def controls(self, problem: Problem, plan: Plan) -> list[Member]:
         filters = self._copies * self._circuit.n_outputs
+        if self.circuit:  # A user's circuit with few outputs, or without weights, must not narrow its twin.
+            filters = max(filters, 4 * self.circuits if self.form == "patch" else self._circuit.n_inputs)
         convolution = layer(nn.Conv2d, 1, filters, kernel_size=self._side, stride=self._side)
         twin = self._plan_after([*_CENTRE_PIXELS, convolution, layer(nn.Tanh), *self._max_pooling], problem)
         cnn = self._plan_after(self._cnn(), problem)
@@ -129,7 +131,7 @@ class AdaptiveHqcnn(qx.Recipe):
         """Put the dense network after these layers, and train them together."""
         usual_rate = 0.001 if self.optimiser == "adam" else 0.01
         keep = "last" if problem.paper_protocol else "accuracy"
-        learner = self.descent(learning_rate=self.learning_rate or usual_rate, keep=keep)
+        learner = self.descent(learning_rate=self.learning_rate or usual_rate, circuit_learning_rate=None, keep=keep)
         width = output_width(front, self._preprocessing.shape)
         head = [*front, layer(nn.Flatten), *dense(width, 128, 64, len(problem.classes))]
         return Plan(branches=[Branch(preprocessing=self._preprocessing)], head=head, learner=learner)

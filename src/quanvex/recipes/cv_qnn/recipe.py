@@ -1,8 +1,8 @@
 """The model of Sonawane et al.: a MobileNet's features, reduced by PCA, through a photonic circuit."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from torch import nn
 
 import quanvex as qx
@@ -32,9 +32,8 @@ from quanvex.plans import (
     layer,
     output_shape,
     output_width,
-    positive_class,
+    random_control,
     separable_control,
-    unknown,
 )
 from quanvex.recipes.shared import FED_TO_THE_CIRCUIT, front_descent, normalised, photograph, rate_and_batch_size
 
@@ -65,10 +64,6 @@ class CvQnn(qx.Recipe):
     squeezing: float = Field(0.1, ge=0, le=2, description="Factor on the inputs that set the squeezing")
     readout: Literal["local", "global"] = Field("local", description="Photon number of mode 0, or its mean over modes")
     cutoff: int | None = Field(None, ge=2, le=MAX_CUTOFF, description="Fock cutoff; none is exact or converged")
-    positive: Annotated[str, BeforeValidator(str)] | None = Field(
-        None, description="The class to detect; none takes the one not named like normal, else the last"
-    )
-    sensitivity: float | None = Field(None, gt=0, le=1, description="Set the threshold for this on validation data")
     backbone: str = Field("mobilenetv1", description="Any timm model")
     weights: WeightsFile = None
     image_size: ImageSize = 224
@@ -81,7 +76,7 @@ class CvQnn(qx.Recipe):
     optimiser: OptimiserName = "adam"
 
     def plan(self, problem: Problem) -> Plan:
-        classes, decision = len(problem.classes), self._decision(problem.classes)
+        classes, decision = len(problem.classes), self._decision(problem)
         circuit = self.circuit or self._circuit(classes)
         if self.cutoff and not isinstance(circuit, qx.PhotonicCircuit):
             raise qx.QuanvexError("A cutoff is for photonic circuits. Leave it out for qubits.")
@@ -95,7 +90,7 @@ class CvQnn(qx.Recipe):
             branches=[branch],
             fitted=[layer(qx.nn.Components, width, count=circuit.n_inputs), layer(qx.nn.MinMax, circuit.n_inputs)],
             head=[layer(qx.nn.QuantumLayer, circuit, cutoff=self.cutoff), *readout],
-            learner=self.descent(circuit_learning_rate=self.circuit_learning_rate, clip=1.0, balanced=True, keep="auc"),
+            learner=self.descent(clip=1.0, balanced=True, keep="auc"),
             decision=decision,
         )
 
@@ -110,6 +105,7 @@ class CvQnn(qx.Recipe):
         return [
             classical_control(plan, standardised.changed(head=ann_55)),
             *separable_control(plan),
+            *random_control(plan),
             Member(
                 name="linear", role="baseline", description=FED_TO_THE_CIRCUIT, plan=standardised.changed(head=ann_17)
             ),
@@ -122,7 +118,7 @@ class CvQnn(qx.Recipe):
         ]
 
     def search_space(self, choose: Choose, member: Member) -> dict[str, Any]:
-        if not member.plan.is_quantum:
+        if not member.plan.is_quantum or member.name == "random":
             return rate_and_batch_size(choose, [0.001, 0.003, 0.01, 0.03])
         return {
             "circuit_learning_rate": choose("circuit_learning_rate", [0.01, 0.03, 0.1, 0.3]),
@@ -131,21 +127,13 @@ class CvQnn(qx.Recipe):
             "squeezing": choose("squeezing", [0.05, 0.1, 0.3]),
         }
 
-    def _decision(self, classes: list[str]) -> Decision | None:
-        if len(classes) > 2:
-            if self.positive is not None or self.sensitivity is not None or self.readout == "global":
-                raise qx.QuanvexError(
-                    f"positive, sensitivity and readout are for two classes, but there are {len(classes)}."
-                )
+    def _decision(self, problem: Problem) -> Decision | None:
+        if len(problem.classes) > 2:
+            if self.readout == "global":
+                raise qx.QuanvexError(f"readout is for two classes, but there are {len(problem.classes)}.")
             return None
-        names = [name.casefold() for name in classes]
-        if self.positive is None:
-            positive = positive_class(classes)
-        elif self.positive.casefold() in names:
-            positive = names.index(self.positive.casefold())
-        else:
-            raise unknown("class", self.positive, classes)
-        return Decision(positive=positive, sensitivity=self.sensitivity)
+        # The best threshold for balanced accuracy protects neither class, so it needs no name for the positive one.
+        return Decision(positive=1 if problem.positive is None else problem.positive)
 
     def _circuit(self, classes: int) -> qx.PhotonicCircuit:
         modes = self.modes

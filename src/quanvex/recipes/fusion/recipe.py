@@ -28,9 +28,11 @@ from quanvex.plans import (
     backbone,
     classical_control,
     dense,
+    front_end_control,
     layer,
     listing,
     output_width,
+    random_control,
     separable_control,
 )
 from quanvex.recipes.shared import FED_TO_THE_CIRCUIT, front_descent, normalised, photograph, rate_and_batch_size
@@ -82,15 +84,18 @@ class FusionVqc(qx.Recipe):
         return self._quantum_plan(problem, branches)
 
     def controls(self, problem: Problem, plan: Plan) -> list[Member]:
-        inputs, outputs = self.circuit.n_inputs, self.circuit.n_outputs
+        inputs, classes = self.circuit.n_inputs, len(problem.classes)
+        outputs = max(self.circuit.n_outputs, inputs)  # A user's circuit with few outputs must not narrow its twin.
         # The circuit's inputs lie near pi, which would handicap a classical layer.
         standardised = plan.changed(fitted=[*self._reducer(plan.branches), layer(qx.nn.Standardise, inputs)])
-        twin = standardised.changed(head=[*dense(inputs, outputs), layer(nn.Tanh), *self._dense_layers(problem)])
-        linear = standardised.changed(head=dense(inputs, len(problem.classes)))
+        twin = standardised.changed(head=[*dense(inputs, outputs), layer(nn.Tanh), *_dense_layers(outputs, classes)])
+        linear = standardised.changed(head=dense(inputs, classes))
         controls = [
             classical_control(plan, twin),
             *separable_control(plan),
+            *random_control(plan),
             Member(name="linear", role="baseline", description=FED_TO_THE_CIRCUIT, plan=linear),
+            *front_end_control(plan, classes),
         ]
         for modality, branch in zip(problem.modalities, plan.branches, strict=False):
             description = f"the quantum model on {modality} images alone"
@@ -106,16 +111,16 @@ class FusionVqc(qx.Recipe):
         return Plan(
             branches=branches,
             fitted=[*self._reducer(branches), to_angles],
-            head=[layer(qx.nn.QuantumLayer, self.circuit), *self._dense_layers(problem)],
+            head=[
+                layer(qx.nn.QuantumLayer, self.circuit),
+                *_dense_layers(self.circuit.n_outputs, len(problem.classes)),
+            ],
             learner=self.descent(balanced=not problem.paper_protocol, patience=20),
         )
 
     def _reducer(self, branches: list[Branch]) -> list[Layer]:
         width = sum(output_width(branch.layers, branch.preprocessing.shape) for branch in branches)
         return [layer(qx.nn.Standardise, width), layer(qx.nn.Components, width, count=self.circuit.n_inputs)]
-
-    def _dense_layers(self, problem: Problem) -> list[Layer]:
-        return dense(self.circuit.n_outputs, 100, 50, 20, len(problem.classes))
 
     def _branch(self, problem: Problem, modality: str, name: str, weights: str | None) -> Branch:
         preprocessing = photograph(self.image_size)
@@ -128,6 +133,10 @@ class FusionVqc(qx.Recipe):
         head = [*normalised(width), *dense(width, len(problem.classes))]
         tuning = Tuning(layers=layers, head=head, learner=front_descent(self.front_epochs, 16))
         return Branch(preprocessing=preprocessing, modality=modality, tuning=tuning)
+
+
+def _dense_layers(inputs: int, classes: int) -> list[Layer]:
+    return dense(inputs, 100, 50, 20, classes)
 
 
 def _by_modality(text: str | None, modalities: list[str]) -> dict[str, str]:

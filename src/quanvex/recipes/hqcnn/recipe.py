@@ -26,6 +26,7 @@ from quanvex.plans import (
     linear_control,
     output_shape,
     output_width,
+    random_control,
     separable_control,
 )
 from quanvex.recipes.shared import FED_TO_THE_CIRCUIT, patch_side, rate_and_batch_size
@@ -72,7 +73,7 @@ class Hqcnn(qx.Recipe):
                 front += _convolution_like(swap_test(), channels=1)
         twin = self._plan_after(front, problem, trains=not _is_like_pooling(self.circuit))
         linear = linear_control(plan, len(problem.classes), FED_TO_THE_CIRCUIT)
-        return [classical_control(plan, twin), *separable_control(plan), linear]
+        return [classical_control(plan, twin), *separable_control(plan), *random_control(plan), linear]
 
     def search_space(self, choose: Choose, member: Member) -> dict[str, Any]:
         blocks = {}
@@ -105,7 +106,7 @@ def _convolution_like(circuit: BaseCircuit, *, channels: int) -> list[Layer]:
     side = patch_side(circuit)
     if _is_like_pooling(circuit):
         return [layer(nn.AvgPool2d, side)]
-    convolution = layer(nn.Conv2d, channels, channels * circuit.n_outputs, side, stride=side, groups=channels)
+    convolution = layer(qx.nn.PoolingConv2d, channels, channels * circuit.n_outputs, side, stride=side, groups=channels)
     return [layer(qx.nn.Affine, scale=2.0, shift=-1.0), convolution, layer(nn.Tanh)]
 
 

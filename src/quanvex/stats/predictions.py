@@ -1,0 +1,123 @@
+"""One model's held-out predictions, and the statistics that are made of them."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from quanvex.stats.metrics import confusion_metrics, placements, squared_errors
+from quanvex.stats.shares import Share, Statistic
+
+_MOST_CLUSTERS = 2000  # More would make no interval more exact.
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One model's held-out predictions."""
+
+    labels: np.ndarray  # (samples,)
+    groups: np.ndarray  # (samples,), numbered from 0 without gaps
+    probabilities: np.ndarray  # (seeds, samples, classes)
+    predicted: np.ndarray  # (seeds, samples)
+    folds: np.ndarray | None = None  # (samples,): which model answered for each, if there were several
+
+    @property
+    def seeds(self) -> int:
+        return len(self.predicted)
+
+    @property
+    def classes(self) -> int:
+        return self.probabilities.shape[2]
+
+    @property
+    def fold_numbers(self) -> np.ndarray:
+        return np.zeros(len(self.labels), int) if self.folds is None else self.folds
+
+    @property
+    def absent_classes(self) -> list[int]:
+        return np.setdiff1d(np.arange(self.classes), self.labels).tolist()
+
+    @property
+    def chance(self) -> float:
+        """Return the balanced accuracy of guessing among the classes that occur."""
+        return 1 / len(np.unique(self.labels))
+
+    def of_first_seed(self) -> "Predictions":
+        return Predictions(self.labels, self.groups, self.probabilities[:1], self.predicted[:1], self.folds)
+
+    def per_seed(self) -> dict[str, np.ndarray]:
+        """Return each confusion metric, with the seeds on the first axis."""
+        matrices = self.confusion_by_cluster().sum(0).reshape(self.seeds, self.classes, self.classes)
+        return confusion_metrics(matrices, np.unique(self.labels))
+
+    @functools.cached_property
+    def clusters(self) -> np.ndarray:
+        """Return each sample's cluster: its group, or on a large set one of some random unions of groups."""
+        groups = int(self.groups.max()) + 1
+        if groups <= _MOST_CLUSTERS:
+            return self.groups
+        return np.random.default_rng(0).permutation(groups)[self.groups] % _MOST_CLUSTERS
+
+    def confusion_by_cluster(self) -> csr_array:
+        """Return each cluster's confusion matrices, flattened, as (clusters, seeds * classes * classes)."""
+        seeds = np.arange(self.seeds)[:, None]
+        cells = ((seeds * self.classes + self.labels) * self.classes + self.predicted).ravel()
+        shape = int(self.clusters.max()) + 1, self.seeds * self.classes**2
+        return csr_array((np.ones(len(cells)), (np.tile(self.clusters, self.seeds), cells)), shape)
+
+    def accuracy(self) -> Statistic:
+        return Statistic.of(self._share(self.predicted == self.labels, np.ones(len(self.labels))))
+
+    @functools.cached_property
+    def balanced_accuracy(self) -> Statistic:
+        """Return the mean recall of the classes that occur."""
+        recalls = [self.recall(label) for label in np.unique(self.labels)]
+        return Statistic(np.mean([recall.values for recall in recalls], axis=0), recalls, 1 / len(recalls))
+
+    @functools.cached_property
+    def auc(self) -> Statistic:
+        """Return the mean one-against-rest AUC, over the pairs of samples that one fold's model answered for."""
+        of_positives, of_negatives = [], []
+        for label in [1] if self.classes == 2 else np.unique(self.labels):
+            positive = self.labels == label
+            wins, pairs = placements(positive, self.probabilities[:, :, label], self.fold_numbers)
+            if pairs.any():
+                of_positives.append(self._share(wins * positive, pairs * positive))
+                of_negatives.append(self._share(wins * ~positive, pairs * ~positive))
+        if not of_positives:
+            return Statistic(np.full(self.seeds, np.nan), [], 1)
+        areas = np.mean([share.values for share in of_positives], axis=0)
+        return Statistic(areas, of_positives + of_negatives, 1 / len(of_positives))
+
+    def brier(self) -> Statistic:
+        worst = 1 if self.classes == 2 else 2
+        share = self._share(squared_errors(self.labels, self.probabilities) / worst, np.ones(len(self.labels)))
+        return Statistic(worst * share.values, [share], worst)
+
+    def recall(self, label: int) -> Share:
+        true = self.labels == label
+        return self._share(true & (self.predicted == label), true)
+
+    def specificity(self, label: int) -> Share:
+        others = self.labels != label
+        return self._share(others & (self.predicted != label), others)
+
+    def precision(self, label: int) -> Share:
+        called = self.predicted == label
+        return self._share(called & (self.labels == label), called)
+
+    def f1(self, label: int) -> Share:
+        true, called = self.labels == label, self.predicted == label
+        if not true.any():
+            called = np.zeros_like(called)
+        return self._share(2 * (true & called), true.astype(int) + called)
+
+    def _share(self, hits: np.ndarray, trials: np.ndarray) -> Share:
+        """Sum two arrays of (seeds, samples), or of (samples,) for every seed alike, within each cluster."""
+
+        def by_cluster(counts: np.ndarray) -> np.ndarray:
+            by_seed = np.broadcast_to(counts, self.predicted.shape)
+            return np.stack([np.bincount(self.clusters, of_seed) for of_seed in by_seed], axis=1)
+
+        return Share(by_cluster(hits), by_cluster(trials))

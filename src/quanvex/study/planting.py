@@ -1,0 +1,113 @@
+"""Labels whose right verdict is known: shuffled ones, and those that a circuit of the model's own shape gives."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from quanvex.data.dataset import Dataset
+from quanvex.data.samples import Samples
+from quanvex.models.layers import Layer, build_pretrained
+from quanvex.models.network import joined
+from quanvex.models.plan import Branch, Plan
+from quanvex.nn.fitted import fit_in_turn
+from quanvex.study.workspace import Workspace
+from quanvex.training.descent import infer
+from quanvex.training.devices import computing, seeded
+from quanvex.training.learner import Inputs
+
+import os
+_OUTPUT_AXES = int(os.environ.get("AX", 8))  # A rule on more of the outputs' principal axes would take too many samples to learn.
+_INPUT_AXES = 128
+_MOST_ROWS = 4000  # to which the teacher's rule is fitted
+_ROWS_TO_FIT_A_FRONT = 100
+
+
+def relabelled(samples: Samples, labels: np.ndarray) -> Dataset:
+    """Return the samples' data set with these classes, as their places, in place of the true ones."""
+    names = samples.dataset.images["label"].to_numpy().copy()
+    names[samples.image_numbers] = np.array(samples.classes, object)[labels][:, None]
+    return replace(samples.dataset, images=samples.dataset.images.assign(label=names))
+
+
+def shuffled_labels(samples: Samples, seed: int = 0) -> np.ndarray:
+    """Deal the labels out again among the patients, so that no image says anything about its new one.
+
+    A patient's samples of one class get one new class together. Any supplied fold or split keeps its own labels.
+    """
+    table = samples.table.assign(family=samples.families, label=samples.labels)
+    units = table.groupby(["family", "label"], sort=False).ngroup().to_numpy()
+    first_rows = table.iloc[np.unique(units, return_index=True)[1]].reset_index(drop=True)
+    labels, generator = first_rows["label"].to_numpy().copy(), np.random.RandomState(seed)
+    for rows in first_rows.groupby(["fold", "split"]).indices.values():
+        labels[rows] = generator.permutation(labels[rows])
+    return labels[units]
+
+
+def planted_labels(workspace: Workspace, plan: Plan, teacher: int) -> np.ndarray:
+    """Label each sample by the plan's own network, with seeded weights, as far as its last circuit.
+
+    The rule is linear in the circuit's outputs, so the model can learn it. Of such rules it is the one that is least
+    linear in what the circuit is fed, so a classical layer must work for it. Each class keeps its number of samples.
+    """
+    with computing(workspace.device, 1), seeded(workspace.device, "teacher", teacher), torch.no_grad():
+        fed, outputs = _through_the_teacher(workspace, plan)
+        scores = _least_linear_score(fed, outputs, len(workspace.samples))
+    return np.sort(workspace.samples.labels)[pd.Series(scores).rank(method="first").to_numpy(int) - 1]
+
+
+def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inputs]:
+    """Return for any rows what the teacher's first circuit is fed, and what the trained layers after its last get."""
+    device, train, batch_size = workspace.device, workspace.splits.folds[0].train, plan.descent.batch_size
+
+    def after(layers: nn.Module, inputs: Inputs) -> Inputs:
+        return lambda rows: infer(layers, inputs, rows, device, batch_size)
+
+    def front_end(place: int, branch: Branch) -> Inputs:
+        cached = workspace.features(branch, place)
+        if branch.tuning is None:
+            return cached
+        layers = build_pretrained(branch.tuning.layers).to(device)
+        fit_in_turn(layers, cached(train[:: 1 + len(train) // _ROWS_TO_FIT_A_FRONT]).to(device))
+        return after(layers, cached)(np.arange(len(workspace.samples))).__getitem__
+
+    fronts = [front_end(place, branch) for place, branch in enumerate(plan.branches)]
+
+    def features(rows: np.ndarray) -> Tensor:
+        return joined([front(rows) for front in fronts])
+
+    fitted, some_rows = build_pretrained(plan.fitted), train[:: 1 + len(train) // _MOST_ROWS]
+    if plan.fitted:
+        fit_in_turn(fitted, features(some_rows))
+    head = build_pretrained(plan.head)
+    circuits = [place for place, layer in enumerate(plan.head) if layer.has_circuit]
+    after_circuits = range(circuits[-1] + 1 if circuits else 0, len(head))
+    end = next((place for place in after_circuits if list(head[place].parameters())), len(head))
+    inputs = after(fitted, features)
+    batches = np.array_split(some_rows, plan.descent.count_batches(len(some_rows)))
+    torch.optim.swa_utils.update_bn(map(inputs, batches), head[:end].to(device), device)
+    if circuits:
+        return after(head[: circuits[0]], inputs), after(head[:end], inputs)
+    return workspace.features(plan.branches[0].changed(frozen=[]), len(fronts)), after(head[:end], inputs)
+
+
+def _least_linear_score(fed: Inputs, outputs: Inputs, samples: int) -> np.ndarray:
+    """Return for each sample a linear function of its outputs, of which a linear one of its inputs explains little."""
+    every_row = np.arange(samples)
+    rows = np.random.permutation(every_row)[:_MOST_ROWS]
+    made, given = outputs(rows).flatten(1), fed(rows).flatten(1)
+    made_scores, sizes, axes = torch.pca_lowrank(made, min(_OUTPUT_AXES, *made.shape), niter=4)
+    real = sizes > 0.05 * sizes[0]
+    made_scores, to_scores = made_scores[:, real], axes[:, real] / sizes[real]
+    given_scores = torch.pca_lowrank(given, min(_INPUT_AXES, len(rows) // 8 + 1, given.shape[1]))[0]
+    unexplained = made_scores - given_scores @ (given_scores.T @ made_scores)
+    shares, directions = torch.linalg.eigh(unexplained.T @ unexplained)
+    direction = to_scores @ directions[:, -1]
+    if os.environ.get("RANDOM_DIR"): direction = to_scores @ torch.randn(len(shares))
+    print("unexplained", shares.numpy().round(2), (sizes/sizes[0]).numpy().round(2))
+    if direction[-1] < 0:  # A head without a readout of its own gives the last class to a high last output.
+        direction = -direction
+    pieces = np.array_split(every_row, 1 + samples // 256)
+    return torch.cat([outputs(piece).flatten(1) @ direction for piece in pieces]).numpy()
