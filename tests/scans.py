@@ -45,5 +45,7 @@ def save_dicom(path, values, patient, **elements):
 def bare_dataset(labels, groups, **columns):
     """A data set without files."""
     images = pd.DataFrame({"label": map(str, labels), "group": groups, "image": map(str, range(len(labels)))})
-    images = images.assign(**{"fold": "", "split": "", "series": "", "family": groups} | columns)
+    images = images.assign(
+        **{"fold": "", "split": "", "series": "", "patient": "", "stand_in": "", "family": groups} | columns
+    )
     return Dataset(images, np.zeros(len(labels), THUMBNAIL), Reading(), (), ())

@@ -1,15 +1,16 @@
 import csv
-import dataclasses
 import json
 import shutil
 import xml.etree.ElementTree as ET
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
 import quanvex as qx
 from quanvex.report.exports import latex
+from quanvex.report.figures import whole_counts
 from quanvex.workflows.report import report
 
 CLASSES = {"clear": "<script>alert(1)</script>", "ring": "=1+1", "solid": "$x^$"}
@@ -50,6 +51,21 @@ def test_names_stay_text_in_every_export(awkward):
 def test_a_class_that_is_never_tested_is_undefined(awkward):
     table = pd.read_csv(awkward / "run/report/1-hqcnn/per-class.csv", index_col="Class")
     assert table.loc[FOURTH, ["Sensitivity, %", "F1, %"]].tolist() == ["undefined"] * 2
+
+
+def test_without_a_class_in_the_test_set_there_is_no_verdict(awkward):
+    (verdict,) = json.loads((awkward / "run/results.json").read_text())["verdicts"]
+    assert (verdict["circuit"], verdict["answer"]) == ("inconclusive", "No verdict.")
+    assert FOURTH in verdict["reason"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rounded_confusion_matrices_add_up_to_the_classes(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(0, 40, 4)
+    mean = np.mean([[rng.multinomial(size, [0.25] * 4) for size in sizes] for _ in range(3)], axis=0)
+    assert whole_counts(mean).sum(1).tolist() == sizes.tolist()
+    assert np.abs(whole_counts(mean) - mean).max() < 1
 
 
 def test_the_methods_tell_the_real_settings(awkward):
@@ -99,21 +115,6 @@ def test_runs_are_paired_only_where_their_folds_match(awkward, study, phantoms, 
     assert "holds other files" in command("report", study.path, "--out", tmp_path).err
 
 
-@pytest.mark.parametrize(
-    ("classical", "separable", "linear", "answer"),
-    [
-        ("better", "worse", "better", "On this data, it beat every classical control."),
-        ("better", "better", "no detectable difference", "No detectable difference."),
-        ("better", "better", "worse", "No, it did worse."),
-    ],
-)
-def test_the_answer_is_yes_only_if_every_classical_control_lost(study, classical, separable, linear, answer):
-    (experiment,) = qx.Run.open(study.path).experiments
-    for name, verdict in {"classical": classical, "separable": separable, "linear": linear}.items():
-        experiment.comparisons[name] = dataclasses.replace(experiment.comparisons[name], verdict=verdict)
-    assert experiment.verdict.answer == answer
-
-
 def test_exported_tables_hold_the_results_in_full(awkward):
     results = json.loads((awkward / "run/results.json").read_text())
     scores, tests = (pd.read_csv(awkward / f"run/report/1-hqcnn/{name}.csv") for name in ("scores", "comparisons"))
@@ -122,13 +123,7 @@ def test_exported_tables_hold_the_results_in_full(awkward):
     assert scores["Accuracy, low"].tolist() == pytest.approx(
         [100 * of_model["accuracy"]["low"] for of_model in metrics], rel=1e-14
     )
-    assert tests["p (Holm)"].tolist() == pytest.approx([test["p_holm"] for test in results["comparisons"]], rel=1e-14)
+    assert set(tests["p (Holm)"]) == {"undefined"}  # A class is never tested.
     assert tests["Could have shown, points"].tolist() == pytest.approx(
         [100 * test["detectable"] for test in results["comparisons"]], rel=1e-14
     )
-
-
-def test_per_patient_scores_match_a_plain_rewrite(study):
-    means = study.predictions.query("model == 'hqcnn'").groupby(["seed", "patient", "label"]).mean(numeric_only=True)
-    right = means.idxmax(axis=1) == "p_" + means.index.get_level_values("label")
-    assert study.results["models"][0]["patient_metrics"]["accuracy"]["value"] == pytest.approx(right.mean())

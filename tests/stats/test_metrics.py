@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
+from scipy import optimize, stats
 from sklearn import metrics as sk
 
-from quanvex.stats.comparison import compare, holm
-from quanvex.stats.metrics import auc
-from quanvex.stats.resampling import Interval, Predictions, score
+from quanvex.stats.metrics import point_metrics
+from quanvex.stats.predictions import Predictions
+from quanvex.stats.resampling import Interval, score
 
 
-def predictions(labels, probabilities, groups=None):
+def predictions(labels, probabilities, groups=None, folds=None):
     probabilities = np.array(probabilities, float, ndmin=3)
     groups = np.arange(len(labels)) if groups is None else groups
-    return Predictions(np.array(labels), groups, probabilities, probabilities.argmax(2))
+    return Predictions(np.array(labels), groups, probabilities, probabilities.argmax(2), folds)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -20,7 +21,7 @@ def test_metrics_agree_with_scikit_learn(seed):
     votes = rng.integers(1, 4, (80, classes)) + np.eye(classes)[labels]  # whole numbers, so that scores tie
     scores = votes / votes.sum(1, keepdims=True)
     predicted, ranked = scores.argmax(1), scores[:, 1] if classes == 2 else scores
-    found = score(predictions(labels, scores), resamples=20)
+    found = score(predictions(labels, scores))
     expected = {
         "accuracy": sk.accuracy_score(labels, predicted),
         "balanced_accuracy": sk.balanced_accuracy_score(labels, predicted),
@@ -33,9 +34,20 @@ def test_metrics_agree_with_scikit_learn(seed):
     specificity = [sk.recall_score(labels != k, predicted != k) for k in range(classes)]
     for name, values in {"precision": precision, "sensitivity": recall, "f1": f1, "specificity": specificity}.items():
         assert [estimate.value for estimate in getattr(found, name)] == pytest.approx(list(values))
-    weights = rng.integers(0, 3, 80)
-    weighted = sk.roc_auc_score(labels, ranked, multi_class="ovr", sample_weight=weights)
-    assert auc(labels, scores, weights[None])[0] == pytest.approx(weighted)
+    assert point_metrics(labels, scores) == pytest.approx(
+        {name: expected[name] for name in point_metrics(labels, scores)}
+    )
+
+
+def test_auc_compares_samples_within_their_fold():
+    rng = np.random.default_rng(0)
+    labels, folds = np.arange(300) % 2, np.arange(300) // 100
+    ranked = stats.norm.cdf(labels + rng.normal(size=300) + 2 * folds - 2)  # Each fold's model has its own offset.
+    found = score(predictions(labels, np.stack([1 - ranked, ranked], 1), folds=folds)).auc.value
+    by_fold = [sk.roc_auc_score(labels[folds == fold], ranked[folds == fold]) for fold in range(3)]
+    assert found == pytest.approx(np.mean(by_fold))
+    assert found > sk.roc_auc_score(labels, ranked) + 0.05
+    assert score(predictions(labels, np.eye(2)[labels], folds=labels)).auc == Interval(None)
 
 
 def test_absent_and_unpredicted_classes_are_undefined():
@@ -45,44 +57,47 @@ def test_absent_and_unpredicted_classes_are_undefined():
     assert found.mcc == Interval(None, None, None)
 
 
-def test_a_faultless_small_set_is_not_certainty():
-    labels = np.arange(20) % 2
-    assert score(predictions(labels, np.eye(2)[labels])).sensitivity[0].low == pytest.approx(0.6915, abs=1e-4)
+@pytest.mark.parametrize(("right", "patients"), [(0, 5), (2, 5), (10, 10), (17, 20), (40, 50)])
+def test_a_share_of_independent_patients_has_the_mid_p_interval(right, patients):
+    def share_at(tail):
+        def gap(share):
+            return stats.binom.sf(right, patients, share) + stats.binom.pmf(right, patients, share) / 2 - tail
+
+        return optimize.brentq(gap, 1e-9, 1 - 1e-9)
+
+    labels = np.repeat([1, 0], [patients, 30])
+    called = np.where(np.arange(len(labels)) < right, 1, 0)
+    found = score(predictions(labels, np.eye(2)[called])).sensitivity[1]
+    expected = share_at(0.025) if right else 0, share_at(0.975) if right < patients else 1
+    assert (found.low, found.high) == pytest.approx(expected, abs=0.025)
 
 
-def test_intervals_count_the_groups_behind_each_metric():
-    labels, called = np.arange(200) % 2, np.zeros(200, int)
-    called[[1, 3]] = 1
-    assert score(predictions(labels, np.eye(2)[called])).precision[1].low == pytest.approx(0.025**0.5)
-    both = score(predictions(labels, np.eye(2)[labels], np.arange(200) // 20))  # ten patients with both labels
-    assert both.specificity[0].low == both.accuracy.low == pytest.approx(0.025**0.1)
+def test_copies_of_each_slice_narrow_no_interval():
+    labels = np.arange(40) % 2
+    probabilities = np.eye(2)[np.where(np.arange(40) < 6, 1 - labels, labels)]
+    once = score(predictions(labels, probabilities))
+    repeated = score(predictions(labels.repeat(9), probabilities.repeat(9, 0), np.arange(40).repeat(9)))
+    for metric in ("accuracy", "balanced_accuracy", "mcc", "auc", "brier"):
+        assert vars(getattr(repeated, metric)) == pytest.approx(vars(getattr(once, metric)))
 
 
-def cohort(rng, patients=60, skill=0.75, seeds=1):
-    """Each patient has a difficulty of their own, so their slices succeed or fail together."""
-    groups = np.repeat(np.arange(patients), rng.integers(3, 12, patients))
-    labels, ease = groups % 2, rng.beta(2 * skill, 2 * (1 - skill), patients)[groups]
-    right = rng.random((seeds, len(groups))) < ease
-    return predictions(labels, np.eye(2)[np.where(right, labels, 1 - labels)], groups)
+def test_a_rare_class_that_is_never_called_leaves_room_for_doubt():
+    labels = np.repeat([0, 1, 2], [400, 400, 5])
+    called = np.random.default_rng(0).integers(2, size=len(labels))
+    found = score(predictions(labels, np.eye(3)[called])).balanced_accuracy
+    assert found.high - found.value > 0.12  # The recall of five patients may be 45% although none was found.
 
 
-def test_intervals_cover_the_truth_with_correlated_slices():
-    rng = np.random.default_rng(0)
-    found = [score(cohort(rng), resamples=300) for _ in range(400)]
-    for name, truth in {"accuracy": 0.75, "balanced_accuracy": 0.75, "auc": 0.75, "mcc": 0.5}.items():
-        intervals = [getattr(scores, name) for scores in found]
-        assert 0.92 <= np.mean([interval.low <= truth <= interval.high for interval in intervals]) <= 0.98
+def test_seeds_that_differ_widen_the_interval():
+    labels, rank = np.arange(2000) % 2, np.random.default_rng(0).random(2000)
+    by_seed = [np.eye(2)[np.where(rank < skill, labels, 1 - labels)] for skill in (0.7, 0.8, 0.9)]
+    found = score(predictions(labels, by_seed)).accuracy
+    accuracies = [np.mean(seed.argmax(1) == labels) for seed in by_seed]
+    assert found.low == pytest.approx(stats.ttest_1samp(accuracies, 0).confidence_interval().low, abs=0.01)
 
 
-def test_verdicts():
-    good, poor = (cohort(np.random.default_rng(0), 200, skill, seeds=3) for skill in (0.9, 0.6))
-    assert [c.verdict for c in compare(good, [poor, good])] == ["better", "no detectable difference"]
-    (found,) = compare(poor, [good])
-    assert found.verdict == "worse"
-    scores = [np.mean([sk.balanced_accuracy_score(m.labels, seed) for seed in m.predicted]) for m in (poor, good)]
-    assert found.low < found.difference == pytest.approx(scores[0] - scores[1])
-    assert found.difference < found.high < 0
-
-
-def test_holm():
-    assert holm([0.01, 0.04, 0.03, 0.9]) == pytest.approx([0.04, 0.09, 0.09, 0.9])
+def test_a_large_set_has_the_interval_of_the_normal_law():
+    labels = np.arange(20_000) // 10_000
+    called = np.where(np.random.default_rng(0).random(20_000) < 0.8, labels, 1 - labels)
+    found = score(predictions(labels, np.eye(2)[called])).accuracy
+    assert found.high - found.low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / 20_000), rel=0.1)

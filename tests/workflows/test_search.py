@@ -40,6 +40,7 @@ def test_every_control_gets_as_many_trials_and_keeps_its_best(searched):
     config = tomllib.loads(search.config.read_text())
     assert {"circuits", "depth", "learning_rate"} < set(config)
     assert set(config["controls"]["cnn"]) == {"cnn_filters", "cnn_kernels", "learning_rate"}
+    assert set(config["controls"]["separable"]) == set(config["controls"]["random"]) == {"learning_rate"}
     assert "phantom" not in search.config.read_text() + search.page.read_text()
 
 
@@ -135,4 +136,21 @@ def test_a_search_survives_trials_that_diverge(data, tmp_path, monkeypatch, comm
 def test_the_other_recipes_have_spaces(model, data, tiny_backbone, tmp_path):
     search = qx.search(data, out=tmp_path / "run", trials=2, **OPTIONS | {"model": model, "settings": tiny_backbone})
     assert (search.trials["status"] == "ok").all()
-    assert search.trials["settings"].str.contains("learning_rate=").all()
+    trains = ~search.trials["model"].isin([f"{model}:front-end", f"{model}:bayesian"])
+    assert search.trials["settings"].str.contains("learning_rate=").tolist() == trains.tolist()
+
+
+def test_a_trial_has_the_architecture_and_the_threshold_that_train_would_use(data, tmp_path, monkeypatch):
+    table, told = pd.read_csv(data).query("label != 'solid'"), set()
+    table.assign(image=f"{data.parent}/" + table["image"]).to_csv(tmp_path / "two.csv", index=False)
+    plan = qx.recipes.Hqcnn.plan
+    monkeypatch.setattr(
+        qx.recipes.Hqcnn, "plan", lambda self, problem: told.add(problem.samples) or plan(self, problem)
+    )
+    monkeypatch.setattr(qx.plans.Decision, "threshold", lambda *_: 0.0)  # Every sample is then called positive.
+    settings = {"image_size": 8, "epochs": 30, "sensitivity": 0.9}
+    found = qx.search(
+        tmp_path / "two.csv", out=tmp_path / "run", trials=2, **OPTIONS | {"model": "hqcnn", "settings": settings}
+    )
+    assert told == {len(table)}
+    assert set(found.trials["balanced_accuracy"]) == {0.5}

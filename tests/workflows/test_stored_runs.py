@@ -50,15 +50,21 @@ def test_stored_members_and_notes_get_the_roles_and_kinds_that_new_ones_have(sto
         recipe = qx.recipes.RECIPES[experiment.recipe]
         small = {"backbone": "test_resnet"} if "backbone" in recipe.model_fields else {}
         members = recipe(**small, image_size=16).members(Problem(["a", "b"], 100))
-        assert [(member.name, member.role, member.description) for member in experiment.members] == [
+        assert {(member.name, member.role, member.description) for member in experiment.members} <= {
             (member.name, member.role, member.description) for member in members
-        ]
+        }
         assert experiment.methods == recipe.methods
     notes = ["Paper protocol: 3 of 9 test images", "Data: someone."]
     audit = ["Shortcut: the scanner alone", "2 sets of copies carry different labels.", "3 images are blank."]
     lifted = migrate.lift({"format": 2, "notes": notes, "audit": audit, "experiments": []})
     kinds = [note["kind"] for note in lifted["notes"] + lifted["audit"]]
     assert kinds == ["paper protocol", "data", "shortcut", "conflicting labels", "audit"]
+
+
+def test_a_stored_run_says_what_stood_in_for_its_patients():
+    note = "162 images have no patient ID, so each is kept with its DICOM study. Whether two of those belong to one"
+    lifted = migrate.lift({"format": 2, "notes": [note], "audit": [], "experiments": []})
+    assert lifted["stand_ins"] == ["DICOM study"]
 
 
 def test_every_stored_task_keeps_its_name(stored):

@@ -76,6 +76,64 @@ def train(
         show_run(done)
 
 
+def check(
+    data: options.Data,
+    out: Annotated[Path, Option(help="The folder for the page and its six runs. Giving it again resumes.")],
+    model: options.Recipe = None,
+    folds: options.Folds = None,
+    seeds: options.Seeds = "0,1,2",
+    assignments: options.Assignments = None,
+    config: options.Config = None,
+    circuit: options.CircuitFile = None,
+    protocol: options.Protocol = "honest",
+    margin: options.Margin = None,
+    positive: options.Positive = None,
+    patient_pattern: options.PatientPattern = None,
+    window: options.WindowText = None,
+    skip_unreadable: options.Skip = False,
+    device: options.Device = "cpu",
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    report: Annotated[bool, Option(help="Write check.html.")] = True,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Run a study on shuffled and on planted labels: would it say no to noise, and yes to a real effect?
+
+    Example: quanvex check scans/ --model adaptive-hqcnn --set image_size=28 --out runs/check
+    """
+    from quanvex.workflows.check import Check, check
+
+    done = check(
+        data,
+        out=out,
+        model=model,
+        circuit=circuit,
+        settings=parse_settings(assignments or []),
+        config=config,
+        seeds=options.parse_seeds(seeds),
+        folds=folds,
+        protocol=protocol,
+        margin=margin,
+        positive=positive,
+        patient_pattern=patient_pattern,
+        window=options.parse_window(window),
+        skip_unreadable=skip_unreadable,
+        device=device,
+        jobs=jobs,
+        cluster=cluster,
+        report=report,
+        dry_run=dry_run,
+    )
+    if not isinstance(done, Check):
+        say(f"Would take {done}.")
+        return
+    show_table(done.shuffled)
+    show_table(done.planted)
+    say(f"Would this study say no to noise? {done.result.on_noise}")
+    say(f"Would it say yes to a real effect? {done.result.on_an_effect}")
+    say(f"Page: {done.page}" if report else f"Results: {done.page.with_suffix('.json')}")
+
+
 def search(
     data: options.Data,
     out: Annotated[Path, Option(help="The search's folder. Giving it again resumes or extends the search.")],

@@ -8,7 +8,7 @@ from quanvex.errors import unknown
 
 # Each pattern is a whole name, since "triple negative", "clear cell" and "non small cell" are cancers.
 _HEALTHY = re.compile(
-    r"(normal|benign|healthy)( \w+)?|(healthy |normal )?controls?|neg|negative|clear|absent|no|false|0"
+    r"(normal|benign|healthy)( (or )?\w+)?|(healthy |normal )?controls?|neg|negative|clear|absent|no|false|0"
     r"|(no|non|not|without) ?(findings?|diseased?|tumou?rs?|cancer(ous)?|malignan(t|cy)|lesions?|abnormality)"
 )
 _POSITIVE = re.compile(r"pos|positive|present|abnormal|yes|true")

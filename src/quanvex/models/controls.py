@@ -23,8 +23,7 @@ CLASSICAL = "the circuit replaced by a classical layer of like size"
 SEPARABLE = "the circuit without its entangling gates, still reading every input"
 RANDOM = "the circuit frozen at its random starting weights"
 
-FRONT_END = "front-end"
-
+_FRONT_END = "front-end"
 _TAKES_ANY_WIDTH = {"Linear": "in_features", "Conv2d": "in_channels"}
 _NORMS = ("BatchNorm1d", "BatchNorm2d")
 
@@ -164,7 +163,7 @@ def linear_control(plan: Plan, classes: int, description: str | None = None) -> 
         >>> qx.plans.linear_control(plan, 2).description
         'logistic regression on the pixels'
     """
-    branches = [_before_any_circuit(branch) for branch in plan.branches]
+    branches = [before_any_circuit(branch) for branch in plan.branches]
     width = math.prod(joined_shape(branches))
     # The floor on the variance keeps a pixel that is always black in training from shouting when it is not.
     standardise = layer(nn.BatchNorm1d, width, eps=1e-3, affine=False)
@@ -196,15 +195,20 @@ def front_end_control(plan: Plan, classes: int) -> list[Member]:
         >>> [control.description for control in qx.plans.front_end_control(plan, 2)]
         ['the front end alone, with the head that it was trained under']
     """
-    branches = [_before_any_circuit(branch) for branch in plan.branches]
+    branches = [before_any_circuit(branch) for branch in plan.branches]
     if not any(branch.layers for branch in branches):
         return []
     if len(branches) == 1 and branches[0].tuning:
         alone = Plan(branches=branches, head=branches[0].tuning.head, learner=ReusedHead(), decision=plan.decision)
         description = "the front end alone, with the head that it was trained under"
-        return [Member(name=FRONT_END, role="baseline", description=description, plan=alone)]
+        return [Member(name=_FRONT_END, role="baseline", description=description, plan=alone)]
     regression = linear_control(plan, classes, "the front end alone, with logistic regression on all its features")
-    return [regression.model_copy(update={"name": FRONT_END})]
+    return [regression.model_copy(update={"name": _FRONT_END})]
+
+
+def is_front_end_alone(name: str, plan: Plan) -> bool:
+    """Say whether the control of this name and plan shows what the front end scores alone."""
+    return name == _FRONT_END or isinstance(plan.learner, ReusedHead)
 
 
 def _shape_for_head(plan: Plan) -> tuple[int, ...]:
@@ -242,7 +246,8 @@ def _taking_any_width(layers: Sequence[Layer]) -> list[Layer]:
     return lazy
 
 
-def _before_any_circuit(branch: Branch) -> Branch:
+def before_any_circuit(branch: Branch) -> Branch:
+    """Return the part of a branch that is classical from its start."""
     first = next((place for place, described in enumerate(branch.frozen) if described.has_circuit), None)
     if first is not None:
         return branch.changed(frozen=branch.frozen[:first], storage="float32", tuning=None)

@@ -60,7 +60,8 @@ class Layer(BaseModel):
 
         A user's own class is never asked, since a report runs no code of the run's author.
         """
-        kind, arguments = None if self.origin else _library_class(self.kind), _from_json(self.arguments, _named)
+        kind: Any = None if self.origin else _library_class(self.kind)
+        arguments = _from_json(self.arguments, _named)
         if hasattr(kind, "describe"):
             with_defaults = inspect.signature(kind).bind(**arguments)
             with_defaults.apply_defaults()

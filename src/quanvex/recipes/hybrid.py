@@ -86,6 +86,7 @@ class Hybrid(qx.Recipe):
         middle = [layer(nn.Sigmoid), layer(qx.nn.QuantumLayer, circuit)]
         learner = self.descent(
             epochs=self.epochs or _epochs_for(problem.samples, self.batch_size),
+            circuit_learning_rate=0.1,
             schedule="cosine",
             weight_decay=0.05,
             balanced=True,

@@ -50,7 +50,7 @@ def limits(run: Run) -> list[str]:
         found = model.fewest_validation_positives
         if decision and decision.sensitivity and found is not None and found < decision.positives_needed:
             lines.append(
-                f"There are too few positives to be sure of a sensitivity of {100 * decision.sensitivity:g}%: that takes "
+                f"Too few positives to be sure of a sensitivity of {100 * decision.sensitivity:g}%: that takes "
                 f"{decision.positives_needed} patients with {run.classes[decision.positive]} in each fold's validation "
                 f"set, and one has {found}. The threshold was extrapolated below them, at a cost in specificity."
             )

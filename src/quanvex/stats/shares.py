@@ -33,7 +33,7 @@ class Share:
     @functools.cached_property
     def influence(self) -> np.ndarray:
         """Return how far each cluster moves each seed's share. The squares sum to its variance."""
-        count = np.count_nonzero(self.trials.any(1))
+        count = int(np.count_nonzero(self.trials.any(1)))
         return (self.hits - self.values * self.trials) / self.trials.sum(0) * np.sqrt(count / max(count - 1, 1))
 
     @functools.cached_property

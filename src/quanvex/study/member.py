@@ -10,7 +10,7 @@ from quanvex.models.controls import Role
 from quanvex.models.plan import Plan
 from quanvex.stats.metrics import confusion
 from quanvex.stats.predictions import Predictions
-from quanvex.stats.resampling import Scores, score
+from quanvex.stats.resampling import Scores, interval, score
 from quanvex.stats.seeds import epochs_to_converge
 from quanvex.study.manifest import TaskRecord
 from quanvex.training.decisions import Rule
@@ -109,9 +109,14 @@ class MemberResult:
         return score(self.predictions.of_first_seed()) if len(self.heads[0]) == 1 else None
 
     @property
+    def balanced_accuracy(self) -> float:
+        """Return the score that verdicts rest on, as its mean over the seeds."""
+        return float(self.predictions.balanced_accuracy.values.mean())
+
+    @property
     def beats_chance(self) -> bool:
         """Say whether the whole 95% interval of its balanced accuracy lies above that of guessing."""
-        return (self.scores.balanced_accuracy.low or 0) > self.predictions.chance
+        return (interval(self.predictions.balanced_accuracy).low or 0) > self.predictions.chance
 
     def per_seed(self, metric: str) -> np.ndarray:
         """Return each seed's "accuracy" or "balanced_accuracy"."""
@@ -199,9 +204,8 @@ class MemberResult:
         """Make one sample of each patient with one label, from the mean probabilities of all that patient's images."""
         predictions, rows = self.predictions, np.flatnonzero(~self._has_several_labels)
         _, first, patients = np.unique(pd.factorize(self.patients[rows])[0], return_index=True, return_inverse=True)
-        probabilities = np.zeros((predictions.seeds, len(first), predictions.classes))
-        np.add.at(probabilities, (slice(None), patients), predictions.probabilities[:, rows])
-        probabilities /= np.bincount(patients)[:, None]
+        by_seed = [pd.DataFrame(of_seed[rows]).groupby(patients).mean() for of_seed in predictions.probabilities]
+        probabilities = np.array(by_seed)
         labels, groups = predictions.labels[rows[first]], predictions.groups[rows[first]]
         folds = predictions.fold_numbers[rows[first]]
         predicted = answers(self.plan, self.heads, probabilities, folds)

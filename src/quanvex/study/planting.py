@@ -9,20 +9,21 @@ from torch import Tensor, nn
 
 from quanvex.data.dataset import Dataset
 from quanvex.data.samples import Samples
-from quanvex.models.layers import Layer, build_pretrained
+from quanvex.models.controls import before_any_circuit
+from quanvex.models.layers import build_pretrained
 from quanvex.models.network import joined
 from quanvex.models.plan import Branch, Plan
 from quanvex.nn.fitted import fit_in_turn
+from quanvex.study.tasks import ROWS_TO_FIT_A_FRONT
 from quanvex.study.workspace import Workspace
 from quanvex.training.descent import infer
 from quanvex.training.devices import computing, seeded
 from quanvex.training.learner import Inputs
 
-import os
-_OUTPUT_AXES = int(os.environ.get("AX", 8))  # A rule on more of the outputs' principal axes would take too many samples to learn.
+_OUTPUT_AXES = 32  # A rule on more of the outputs' principal axes would take too many samples to learn.
 _INPUT_AXES = 128
+_SHARPNESS = 8
 _MOST_ROWS = 4000  # to which the teacher's rule is fitted
-_ROWS_TO_FIT_A_FRONT = 100
 
 
 def relabelled(samples: Samples, labels: np.ndarray) -> Dataset:
@@ -58,6 +59,13 @@ def planted_labels(workspace: Workspace, plan: Plan, teacher: int) -> np.ndarray
     return np.sort(workspace.samples.labels)[pd.Series(scores).rank(method="first").to_numpy(int) - 1]
 
 
+def branches_of_teacher(plan: Plan) -> list[Branch]:
+    """Return the branches whose features a teacher needs in the cache. The last gives what its circuit is fed."""
+    if any(layer.has_circuit for layer in plan.head):
+        return plan.branches
+    return [*plan.branches, before_any_circuit(plan.branches[0]).changed(tuning=None)]
+
+
 def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inputs]:
     """Return for any rows what the teacher's first circuit is fed, and what the trained layers after its last get."""
     device, train, batch_size = workspace.device, workspace.splits.folds[0].train, plan.descent.batch_size
@@ -70,7 +78,7 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
         if branch.tuning is None:
             return cached
         layers = build_pretrained(branch.tuning.layers).to(device)
-        fit_in_turn(layers, cached(train[:: 1 + len(train) // _ROWS_TO_FIT_A_FRONT]).to(device))
+        fit_in_turn(layers, cached(train[:: 1 + len(train) // ROWS_TO_FIT_A_FRONT]).to(device))
         return after(layers, cached)(np.arange(len(workspace.samples))).__getitem__
 
     fronts = [front_end(place, branch) for place, branch in enumerate(plan.branches)]
@@ -90,7 +98,7 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     torch.optim.swa_utils.update_bn(map(inputs, batches), head[:end].to(device), device)
     if circuits:
         return after(head[: circuits[0]], inputs), after(head[:end], inputs)
-    return workspace.features(plan.branches[0].changed(frozen=[]), len(fronts)), after(head[:end], inputs)
+    return workspace.features(branches_of_teacher(plan)[-1], len(fronts)), after(head[:end], inputs)
 
 
 def _least_linear_score(fed: Inputs, outputs: Inputs, samples: int) -> np.ndarray:
@@ -104,9 +112,9 @@ def _least_linear_score(fed: Inputs, outputs: Inputs, samples: int) -> np.ndarra
     given_scores = torch.pca_lowrank(given, min(_INPUT_AXES, len(rows) // 8 + 1, given.shape[1]))[0]
     unexplained = made_scores - given_scores @ (given_scores.T @ made_scores)
     shares, directions = torch.linalg.eigh(unexplained.T @ unexplained)
-    direction = to_scores @ directions[:, -1]
-    if os.environ.get("RANDOM_DIR"): direction = to_scores @ torch.randn(len(shares))
-    print("unexplained", shares.numpy().round(2), (sizes/sizes[0]).numpy().round(2))
+    # Teachers with one fixed circuit must still differ, so each mixes the least linear directions in its own way.
+    mixture = torch.randn(len(shares)).sign() * (shares / shares[-1].clamp(min=1e-12)) ** _SHARPNESS
+    direction = to_scores @ directions @ mixture
     if direction[-1] < 0:  # A head without a readout of its own gives the last class to a high last output.
         direction = -direction
     pieces = np.array_split(every_row, 1 + samples // 256)

@@ -16,6 +16,7 @@ from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_modalities
 from quanvex.data.dataset import Dataset, load_dataset, require_ct
 from quanvex.data.seen import SearchedPatients
+from quanvex.data.splits import PROTOCOLS
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
 from quanvex.images.intensity import Window
@@ -219,6 +220,17 @@ def _model_name(recipe: type[Recipe], source: Source | None) -> str:
     if source is None or recipe.__module__ == "__main__" or recipe.__qualname__ != recipe.__name__:
         return f"the class {recipe.__name__}, which only Python can give"
     return f"{source.file}:{recipe.__name__}"
+
+
+def check_protocol(protocol: str, recipe: type[Recipe], folds: int | None) -> None:
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
+    if protocol == "paper" and recipe.paper_split is None:
+        raise QuanvexError(
+            f"{recipe.name} comes from no paper, so it has no paper protocol. Choose a --model that does."
+        )
+    if protocol == "paper" and folds is not None:
+        raise QuanvexError("The paper protocol has its own split. Leave out either it or the number of folds.")
 
 
 def checked_seeds(seeds: Any) -> list[int]:

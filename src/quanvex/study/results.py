@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from quanvex.errors import unknown
-from quanvex.models.controls import FRONT_END
+from quanvex.models.controls import is_front_end_alone
 from quanvex.models.settings import titled
 from quanvex.stats.comparison import Comparison
 from quanvex.stats.seeds import TTest, Wilcoxon, t_test, wilcoxon
 from quanvex.study.member import MemberResult
 from quanvex.study.verdict import Verdict
-from quanvex.training.learner import ReusedHead
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,7 @@ class ExperimentResult:
     @property
     def front_end(self) -> MemberResult | None:
         """Return the control that is the front end alone, if there is one."""
-        for control in self.controls:
-            if control.name == FRONT_END or isinstance(control.plan.learner, ReusedHead):
-                return control
-        return None
+        return next((control for control in self.controls if is_front_end_alone(control.name, control.plan)), None)
 
     def member(self, name: str) -> MemberResult:
         """Return the control of this name."""

@@ -136,7 +136,7 @@ class Run:
 
     @property
     def patient_word(self) -> str:
-        """Say what `patient_count` counts: "patient", or what stood in for one, as in "folder" or "patient or volume"."""
+        """Say what `patient_count` counts: "patient", or what stood in for one, such as "folder"."""
         return " or ".join(self.stand_ins) or "patient"
 
     @property

@@ -39,7 +39,7 @@ from quanvex.training.learner import FoldData, History, Inputs
 
 MOST_ROWS_TO_FIT = 20_000
 _MOST_THREADS = 8  # More gain little on the batch of a tuning.
-_ROWS_TO_FIT_A_FRONT = 100  # Each of them holds hundreds of tokens.
+ROWS_TO_FIT_A_FRONT = 100  # Each of them holds hundreds of tokens.
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ class TuningTask:
         return self.branch.tuning
 
     def weights_file(self, workspace: Workspace) -> Path:
-        """Return where the weights lie. Those of further seeds stay out of `model/`, unless a saved model needs them."""
+        """Return where the weights lie. A further seed's are copied into `model/` only if a saved model needs them."""
         if self.seed:
             return weights_path(workspace.folder.tasks, f"{self.key}-weights")
         return weights_path(workspace.folder.models, self.key)
@@ -195,7 +195,7 @@ class TuningTask:
     def _train(self, workspace: Workspace, inputs: Inputs, start: float) -> nn.Sequential:
         fold, device = workspace.splits.folds[self.fold], workspace.device
         layers = build_pretrained(self.tuning.layers)
-        some_rows = fold.train[:: 1 + len(fold.train) // _ROWS_TO_FIT_A_FRONT]
+        some_rows = fold.train[:: 1 + len(fold.train) // ROWS_TO_FIT_A_FRONT]
         fit_in_turn(layers.to(device), inputs(some_rows).to(device))
         head = build_pretrained(self.tuning.head)
         data = _fold_data(workspace, self.fold, inputs)

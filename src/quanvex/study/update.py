@@ -74,10 +74,11 @@ class RunUpdate:
         positive: str | None = None,
         margin: float | None = None,
         user_notes: Iterable[str] = (),
+        audit: bool = True,
     ) -> None:
         if folds is not None:
             dataset = dataset.by_family()
-        audit = Audit(dataset).notes()
+        findings = Audit(dataset).notes() if audit else []
         samples, splits = _split(dataset, recipe, folder, protocol, folds, skip)
         remarks = [*samples.reading.describe(), *samples.dataset.notes]
         if searched:
@@ -89,7 +90,7 @@ class RunUpdate:
         given: dict[str, Any] = {} if margin is None else {"margin": margin}
         if positive is not None:
             given["positive"] = samples.classes[place_of_class(samples.classes, positive)]
-        self._fresh = folder.fresh_manifest(samples, splits, protocol, notes, audit).model_copy(update=given)
+        self._fresh = folder.fresh_manifest(samples, splits, protocol, notes, findings).model_copy(update=given)
         positive = folder.continued(self._fresh).positive
         options = {"paper_protocol": protocol == "paper", "folds": len(splits.folds)}
         self.problem = problem_of(samples, _of_run(folder, precision), positive, **options)

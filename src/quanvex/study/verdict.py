@@ -74,9 +74,9 @@ def judge(
     """Judge the first member by its comparisons with the others."""
     model, *controls = members
     # A tie does not go to a circuit.
-    best = max(members, key=lambda member: (round(_score(member), 12), not member.plan.is_quantum))
+    best = max(members, key=lambda member: (round(member.balanced_accuracy, 12), not member.plan.is_quantum))
     twin = _hardest([control for control in controls if control.role == "twin"], comparisons)
-    if obstacle := _obstacle(model, classes):
+    if obstacle := obstacle_to_a_verdict(model, classes):
         reason = obstacle if model.predictions.absent_classes else f"{obstacle} {_gap(twin, comparisons)}"
         return Verdict("inconclusive", _NO_VERDICT, reason, best.name, _NO_VERDICT, _highest(best))
     return Verdict(
@@ -84,14 +84,14 @@ def judge(
     )
 
 
-def _obstacle(model: MemberResult, classes: Sequence[str]) -> str | None:
+def obstacle_to_a_verdict(model: MemberResult, classes: Sequence[str]) -> str | None:
     """Say why no comparison of this model is judged, if none is."""
     predictions = model.predictions
     if predictions.absent_classes:
         absent = listing(classes[label] for label in predictions.absent_classes)
         return f"The test set has no sample of {absent}, so a model that neglects a class could seem the better one."
     if predictions.seeds < LEAST_SEEDS:
-        return f"It takes {LEAST_SEEDS} seeds to tell a difference from the luck of training, and it has {predictions.seeds}."
+        return f"It takes {LEAST_SEEDS} seeds to tell a difference from the luck of training, not {predictions.seeds}."
     return None
 
 
@@ -135,12 +135,8 @@ def _hardest(controls: Sequence[MemberResult], comparisons: Mapping[str, Compari
     return next(control for control in controls if comparisons[control.name] is closest)
 
 
-def _score(member: MemberResult) -> float:
-    return float(member.predictions.balanced_accuracy.values.mean())
-
-
 def _highest(best: MemberResult) -> str:
-    return f"The highest score is {_score(best):.1%}, of {best.name}."
+    return f"The highest score is {best.balanced_accuracy:.1%}, of {best.name}."
 
 
 def _gap(control: MemberResult, comparisons: Mapping[str, Comparison]) -> str:

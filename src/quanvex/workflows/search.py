@@ -141,7 +141,7 @@ def search(
 def _run_trials(
     request: Request, problem: Problem, probes: Probes, count: int, executor: Executor, reporter: Reporter
 ) -> list[Trial]:
-    """Search for the model's settings, and then for each control's own beside the best of those, as `train` has them."""
+    """Search for the model's settings, and then for each control's own beside the best of those."""
     (recipe,), fixed, firsts = request.variants, set(request.given), range(0, count, POPULATION)
     if "circuit" in fixed:
         fixed |= set(recipe.circuit_settings)

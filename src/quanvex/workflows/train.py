@@ -9,17 +9,14 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 import pandas as pd
 
 from quanvex.circuits import BaseCircuit
-from quanvex.data.splits import PROTOCOLS
-from quanvex.errors import QuanvexError, unknown
 from quanvex.images.intensity import Window
-from quanvex.models.recipe import Recipe
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
 from quanvex.report import cells, tables
 from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
-from quanvex.study.request import PathText, RecipeChoice, checked_seeds, read_request
+from quanvex.study.request import PathText, RecipeChoice, check_protocol, checked_seeds, read_request
 from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
 from quanvex.training.devices import check_device
@@ -120,7 +117,8 @@ def train(
         seeds: The seeds to train with. A verdict needs three.
         folds: The number of folds of a cross-validation, in place of any that the data supplies.
         protocol: "honest" for a patient-level split, or "paper" for the split by image of the recipe's paper.
-        positive: The class to detect. By default it is found from two classes' names, such as "normal". The run keeps it.
+        positive: The class to detect. By default it is found from two classes' names, such as "normal". The run keeps
+            it.
         margin: The difference in balanced accuracy, in points, within which two models are equivalent. By default it is
             2. The run keeps it.
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
@@ -162,7 +160,7 @@ def train(
         margin=margin,
     )
     seeds = checked_seeds(seeds)
-    _check_protocol(protocol, request.recipe, folds)
+    check_protocol(protocol, request.recipe, folds)
     torch_device, folder = check_device(device), RunFolder(Path(out).expanduser())
     jobs = checked_jobs(jobs, torch_device, cluster)
     folder.require_usable()
@@ -200,14 +198,3 @@ def _dry_run(update: RunUpdate, preflight: Preflight) -> DryRun:
     }
     models = [experiment.label_of(member) for member in experiment.members]
     return DryRun(splits.method, cells.as_text(tables.folds(sizes)), models, preflight.heads, preflight.estimate())
-
-
-def _check_protocol(protocol: str, recipe: type[Recipe], folds: int | None) -> None:
-    if protocol not in PROTOCOLS:
-        raise unknown("protocol", protocol, PROTOCOLS)
-    if protocol == "paper" and recipe.paper_split is None:
-        raise QuanvexError(
-            f"{recipe.name} comes from no paper, so it has no paper protocol. Choose a --model that does."
-        )
-    if protocol == "paper" and folds is not None:
-        raise QuanvexError("The paper protocol has its own split. Leave out either it or the number of folds.")
