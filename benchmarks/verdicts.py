@@ -8,11 +8,12 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import cohorts
 
 POSITIVES = (5, 10, 20, 50, 100)
 SENSITIVITIES = (0.3, 0.6, 0.85)
+SIGNALS = {"noise": 0, "a weak signal": 0.1, "a clear signal": 0.3}
 NULLS = {
     "100 patients a class": {},
     "and seeds whose skill varies by 4 points": {"luck": 0.15},
@@ -42,6 +43,11 @@ def main(runs):
     )
     for place, title in enumerate(NULLS):
         print(f"| {title} | {shares[len(NULLS) + place]:.1%} | {shares[place]:.1%} |")
+
+    print("\n| Cross-validation on | Runs with any direction | 99% intervals that cover |\n|---|--:|--:|")
+    found = parallel(delayed(cohorts.cross_validated)(runs, signal) for signal in SIGNALS.values())
+    for title, (directions, covered) in zip(SIGNALS, found, strict=True):
+        print(f"| {title} | {directions:.1%} | {covered:.1%} |")
 
     alike, independent = parallel(delayed(cohorts.power)(runs, independent_seeds=choice) for choice in (False, True))
     print(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from quanvex.stats.predictions import Predictions
-from quanvex.stats.resampling import score
+from quanvex.stats.resampling import interval, score
 from quanvex.study.verdict import compare_with_controls
 
 ROLES = {"classical": "twin", "separable": "ablation", "random": "ablation", "linear": "baseline"}
@@ -67,6 +67,29 @@ def false_directions(runs, variants, *, positives=100, slices=False, luck=0.0, c
         found = verdicts([{name: cohort.model(luck=luck) for name in ["model", *controls]} for _ in range(variants)])
         false += any(verdict in ("better", "worse") for tests in found for verdict in tests.values())
     return false / runs
+
+
+def cross_validated(runs, signal):
+    """Train two nearest-mean classifiers by 5-fold cross-validation, each on 30 equally good features of its own.
+
+    Return the share of runs with any direction, and that in which the 99% interval holds the mean over the runs.
+    """
+    rng, patients, directions, intervals = np.random.default_rng(0), np.arange(200), 0, []
+    labels, folds = patients % 2, patients // 2 % 5
+
+    def model():
+        features, predicted = rng.normal(size=(200, 30)) + signal * labels[:, None], np.zeros((3, 200), int)
+        for fold in range(5):
+            means = np.stack([features[(folds != fold) & (labels == label)].mean(0) for label in (0, 1)])
+            predicted[:, folds == fold] = np.square(features[folds == fold, None] - means).sum(2).argmin(1)
+        return Predictions(labels, patients, np.eye(2)[predicted], predicted, folds)
+
+    for _ in range(runs):
+        models = {name: model() for name in ("model", "classical", "linear")}
+        directions += any(verdict in ("better", "worse") for verdict in verdicts([models])[0].values())
+        intervals.append(interval(models["model"].balanced_accuracy, level=0.99))
+    truth = np.mean([found.value for found in intervals])
+    return directions / runs, np.mean([found.low <= truth <= found.high for found in intervals])
 
 
 def power(runs, *, independent_seeds):

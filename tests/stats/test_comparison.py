@@ -27,6 +27,12 @@ def test_equal_models_rarely_get_a_direction(runs, variants, controls):
     assert cohorts.false_directions(runs, variants, luck=0.1, controls=controls) <= 0.07
 
 
+def test_cross_validation_on_noise_finds_nothing():
+    directions, covered = cohorts.cross_validated(200, signal=0)
+    assert directions <= 0.07
+    assert covered >= 0.97
+
+
 def test_a_gain_of_ten_points_is_found():
     assert cohorts.power(50, independent_seeds=False) >= 0.8
 

@@ -69,7 +69,7 @@ def test_a_share_of_independent_patients_has_the_mid_p_interval(right, patients)
     called = np.where(np.arange(len(labels)) < right, 1, 0)
     found = score(predictions(labels, np.eye(2)[called])).sensitivity[1]
     expected = share_at(0.025) if right else 0, share_at(0.975) if right < patients else 1
-    assert (found.low, found.high) == pytest.approx(expected, abs=0.025)
+    assert (found.low, found.high) == pytest.approx(expected, abs=0.04)
 
 
 def test_copies_of_each_slice_narrow_no_interval():

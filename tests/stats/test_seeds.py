@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import SGDClassifier
 
-from quanvex.stats.comparison import UNDECIDED, compare
-from quanvex.stats.resampling import Predictions
+from quanvex.stats.comparison import Contrast, compare
+from quanvex.stats.predictions import Predictions
 from quanvex.stats.seeds import epochs_to_converge, t_test, wilcoxon
 
 
@@ -52,5 +52,5 @@ def test_a_model_retrained_with_other_seeds_is_rarely_called_different(rate):
             one, other = (
                 Predictions(labels[test], groups[test], np.eye(2)[half], half) for half in np.split(predicted, 2)
             )
-            different.append(compare(one, [other], resamples=100)[0].verdict != UNDECIDED)
+            different.append(compare([Contrast(one, other)])[0].verdict in ("better", "worse"))
     assert np.mean(different) <= 0.07

@@ -210,7 +210,7 @@ def test_cv_qnn_on_colour_photographs_of_mixed_sizes(tiny_backbone, tmp_path):
     assert {("cv-qnn", 8), ("cv-qnn", 18), ("cv-qnn:classical", 55), ("cv-qnn:linear", 17)} < set(weights)
     members = [member for experiment in study.experiments for member in experiment.members]
     fronts = {key for member in members for folds in member.heads for record in folds for key in record.tunings}
-    assert len(fronts) == 2  # one per fold, whatever the seed and the circuit
+    assert len(fronts) == 4  # one per fold and seed, whatever the circuit
     assert "posterior deviation" in study.report.read_text()
 
     model = qx.load(study.path, variant=study.results["models"][0]["variant"])

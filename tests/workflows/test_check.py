@@ -63,7 +63,7 @@ def test_a_split_by_image_fails_on_shuffled_labels(tmp_path, command):
     rng, rows = np.random.default_rng(0), []
     for patient in range(40):
         for number in range(6):
-            pixels = np.clip(texture(patient, 24) + rng.normal(0, 4, (24, 24)), 0, 255).astype(np.uint8)
+            pixels = np.clip(texture(patient, 24) + rng.normal(0, 0.02, (24, 24)), 0, 1)
             rows.append((save(tmp_path / f"{patient}-{number}.png", pixels), "ab"[patient % 2], f"P{patient}"))
     pd.DataFrame(rows, columns=["image", "label", "patient"]).to_csv(tmp_path / "labels.csv", index=False)
     small = ["--model", "hqcnn", "--set", "image_size=8", "--set", "epochs=8", "--seeds", "0"]

@@ -32,7 +32,13 @@ def assert_agrees(run, path, sources, files):
         np.testing.assert_allclose(
             found, expected[[f"p_{name}" for name in about["classes"]]][:size], atol=1e-4, rtol=0
         )
-    assert about["threshold"] == model.saved.threshold
+    if about["threshold"] is None:
+        answers = np.array(about["classes"])[(found / about["prevalence"]).argmax(1)]
+    else:
+        (negative,) = set(about["classes"]) - {about["positive"]}
+        reached = found[:, about["classes"].index(about["positive"])] >= about["threshold"]
+        answers = np.where(reached, about["positive"], negative)
+    assert answers.tolist() == expected["predicted"][:size].tolist()
     return about
 
 
@@ -54,8 +60,7 @@ def test_onnx_runtime_agrees_with_predict(name, settings, phantoms, tiny_backbon
     options = {"folds": 2 if name == "hqcnn" else None, "seeds": [0], "quiet": True, "report": False}
     run = qx.train(tmp_path / "two.csv", out=tmp_path / "run", model=name, settings=settings, **options)
     files = table["image"][:21:3].tolist()
-    about = assert_agrees(run.path, tmp_path / "model.onnx", files, {"": files})
-    assert about["positive"] == (about["classes"][1] if name == "cv-qnn" else None)
+    assert assert_agrees(run.path, tmp_path / "model.onnx", files, {"": files})["threshold"] is not None
 
 
 def test_a_fused_model_has_an_input_for_each_modality(tiny_backbone, tmp_path):

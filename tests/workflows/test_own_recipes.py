@@ -107,7 +107,7 @@ def test_a_tuned_circuit_trains_under_noise_and_a_new_control_is_reported_in_its
         assert same == (without.name in ("classical", "linear", "coarse"))
     assert noisy.experiments[0].model.weight_counts.circuit == 4
     page = report_page(qx.Run.open(noisy.path))
-    assert "coarse (regression on &lt;16&gt; pixels)" in page
+    assert "The baseline coarse was regression on &lt;16&gt; pixels" in page
     assert "simulated with depolarising 0.3" in page
     assert "images alone" not in page
 

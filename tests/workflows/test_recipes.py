@@ -11,6 +11,8 @@ from quanvex.inference.explain import heat_maps
 
 CONTROLS = ["classical", "separable", "linear"]
 ADAPTIVE = [*CONTROLS, "cnn", "random"]
+TRAINED = ["classical", "separable", "random", "linear"]
+TUNED = [*TRAINED, "front-end"]
 SMALL = {"image_size": 16, "epochs": 2}
 
 CASES = {
@@ -19,25 +21,25 @@ CASES = {
     "hqcnn, own circuit twice": (
         "hqcnn",
         SMALL | {"swap_pooling": 2, "circuit": qx.circuits.zz_circuit(4, 1)},
-        CONTROLS,
+        TRAINED,
     ),
-    "hqcnn, own 3x3 circuit": ("hqcnn", SMALL | {"circuit": qx.circuits.ry_cx_circuit(9, 1), "epochs": 1}, CONTROLS),
+    "hqcnn, own 3x3 circuit": ("hqcnn", SMALL | {"circuit": qx.circuits.ry_cx_circuit(9, 1), "epochs": 1}, TRAINED),
     "adaptive-hqcnn": ("adaptive-hqcnn", SMALL | {"circuits": 2}, ADAPTIVE),
     "adaptive-hqcnn, pooled": ("adaptive-hqcnn", SMALL | {"quantum_pooling": True, "optimiser": "adam"}, ADAPTIVE),
     "adaptive-hqcnn, whole": ("adaptive-hqcnn", SMALL | {"form": "whole", "cnn_filters": 4}, ADAPTIVE),
     "adaptive-hqcnn, whole, pooled": ("adaptive-hqcnn", SMALL | {"form": "whole", "quantum_pooling": True}, ADAPTIVE),
-    "hybrid": ("hybrid", {}, CONTROLS),
+    "hybrid": ("hybrid", {}, TUNED),
     "hybrid, fine-tuned, own circuit": (
         "hybrid",
         {"fine_tune": 0.5, "circuit": qx.circuits.zz_circuit(3, 1)},
-        CONTROLS,
+        TUNED,
     ),
-    "hybrid, photonic": ("hybrid", {"circuit": qx.circuits.cv_qnn(2, blocks=2, read=["N0", "N1"])}, CONTROLS),
-    "fusion-vqc": ("fusion-vqc", {}, CONTROLS),
-    "fusion-vqc, frozen, own circuit": ("fusion-vqc", {"fine_tune": 0, "circuit": "ry-cx"}, CONTROLS),
-    "cv-qnn": ("cv-qnn", {"encoding": "squeeze-displace", "layer": "full"}, [*CONTROLS, "bayesian"]),
-    "cv-qnn, cut off": ("cv-qnn", {"modes": 2, "depth": 2, "cutoff": 3}, [*CONTROLS, "bayesian"]),
-    "cv-qnn, qubits": ("cv-qnn", {"circuit": "ry-cx"}, [*CONTROLS, "bayesian"]),
+    "hybrid, photonic": ("hybrid", {"circuit": qx.circuits.cv_qnn(2, blocks=2, read=["N0", "N1"])}, TUNED),
+    "fusion-vqc": ("fusion-vqc", {}, TUNED),
+    "fusion-vqc, frozen, own circuit": ("fusion-vqc", {"fine_tune": 0, "circuit": "ry-cx"}, TUNED),
+    "cv-qnn": ("cv-qnn", {"encoding": "squeeze-displace", "layer": "full"}, [*TRAINED, "bayesian"]),
+    "cv-qnn, cut off": ("cv-qnn", {"modes": 2, "depth": 2, "cutoff": 3}, [*TRAINED, "bayesian"]),
+    "cv-qnn, qubits": ("cv-qnn", {"circuit": "ry-cx"}, [*TRAINED, "bayesian"]),
 }
 
 

@@ -91,7 +91,7 @@ def test_nothing_runs_the_code_without_trust(run, phantoms, quick, tmp_path, com
         assert "add --trust" in command(*line).err
     assert command("predict", run, phantoms, "--model", "mine:linear", "--out", tmp_path / "p.csv").ok
     qx.train(phantoms, out=run, **quick | {"folds": 2, "report": True})
-    assert "Flatten, Linear, Block, Linear" in (run / "report.html").read_text()
+    assert "→ Block(4-qubit circuit) →" in (run / "report.html").read_text()
     assert "was not run for heat maps" in (run / "cases.html").read_text()
 
 

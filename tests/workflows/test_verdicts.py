@@ -75,7 +75,7 @@ def moles(tmp_path_factory):
     for number, label in enumerate(labels):
         pixels = rng.uniform(0, 200, (12, 12))
         pixels[4:8, 4:8] += 45 * (label == "melanoma")
-        save(folder / f"{number}.png", pixels.astype(np.uint8))
+        save(folder / f"{number}.png", pixels / 255)
     splits = np.where(np.arange(600) < 400, "train", "test")
     table = pd.DataFrame({"image": [f"{number}.png" for number in range(600)], "label": labels, "split": splits})
     table.to_csv(folder / "labels.csv", index=False)
@@ -108,7 +108,7 @@ def test_probabilities_follow_the_prevalence_and_answers_do_not(moles, tmp_path)
 
 def test_a_sensitivity_asks_for_its_class_and_says_when_it_has_too_few(moles, tmp_path):
     options = OF_MOLES | {"out": tmp_path, "settings": {"sensitivity": 0.95}, "seeds": [0, 1]}
-    with pytest.raises(qx.QuanvexError, match="melanoma, nevus do not say which. Name it with --positive"):
+    with pytest.raises(qx.QuanvexError, match=r"melanoma, nevus do not say which\. Name it with --positive"):
         qx.train(moles, **options)
     with pytest.raises(qx.QuanvexError, match="Did you mean 'melanoma'"):
         qx.train(moles, positive="melanona", **options)

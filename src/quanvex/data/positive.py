@@ -9,7 +9,8 @@ from quanvex.errors import unknown
 # Each pattern is a whole name, since "triple negative", "clear cell" and "non small cell" are cancers.
 _HEALTHY = re.compile(
     r"(normal|benign|healthy)( (or )?\w+)?|(healthy |normal )?controls?|neg|negative|clear|absent|no|false|0"
-    r"|(no|non|not|without) ?(findings?|diseased?|tumou?rs?|cancer(ous)?|malignan(t|cy)|lesions?|abnormality)"
+    r"|(no|non|not|without) ?"
+    r"(findings?|diseased?|tumou?rs?|cancer(ous)?|malignan(t|cy)|lesions?|abnormality|suspicious)"
 )
 _POSITIVE = re.compile(r"pos|positive|present|abnormal|yes|true")
 _NEGATION = r"(no|non|not|without) ?"

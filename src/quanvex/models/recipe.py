@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from quanvex.circuits import BaseCircuit, Noise, load_circuit
+from quanvex.data.positive import find_positive
 from quanvex.data.reading import Reading
 from quanvex.data.splits import DEFAULT_FOLDS, PaperSplit
 from quanvex.errors import QuanvexError, listing, unknown
@@ -91,6 +92,10 @@ class Problem:
     precision: Precision = "float32"
     positive: int | None = None
     folds: int = DEFAULT_FOLDS
+
+    def __post_init__(self) -> None:
+        if self.positive is None:
+            object.__setattr__(self, "positive", find_positive(self.classes, None))
 
 
 class Recipe(BaseModel):
@@ -163,7 +168,8 @@ class Recipe(BaseModel):
         """
         classes = len(problem.classes)
         controls = [classical_control(plan), *separable_control(plan), *random_control(plan)]
-        return [*controls, linear_control(plan, classes), *front_end_control(plan, classes)]
+        controls.append(linear_control(plan, classes))
+        return controls + [alone for alone in front_end_control(plan, classes) if alone.plan != controls[-1].plan]
 
     def search_space(self, choose: Choose, member: Member) -> dict[str, Any]:
         """Return the settings of one trial of a search for this member, each picked by `choose(name, values)`.

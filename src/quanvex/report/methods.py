@@ -58,9 +58,11 @@ def _control(control: MemberResult, of_model: Plan) -> str:
 
 def _statistics(run: Run) -> str:
     tests = sum(len(experiment.controls) for experiment in run.experiments)
+    widened = "They were widened for the dependence between folds. " if len(run.folds) > 1 else ""
     return (
         f"Scores are means over seeds, and AUC compares samples within a fold. Intervals (95%) come from {RESAMPLES:,} "
         "Bayesian bootstrap resamples of whole groups with a mid-p correction, and from the variance between seeds. "
+        f"{widened}"
         "Each control was compared on balanced accuracy and on AUC, paired by sample, with variances over groups and "
         f"seeds. Each metric's {tests} comparisons in the run were corrected by Holm's method, with half the weight on "
         f"the twins. Equivalence was tested by two one-sided tests at 2.5%, with a margin of {100 * run.margin:g} "

@@ -66,14 +66,32 @@ class Predictions:
         shape = int(self.clusters.max()) + 1, self.seeds * self.classes**2
         return csr_array((np.ones(len(cells)), (np.tile(self.clusters, self.seeds), cells)), shape)
 
+    @functools.cached_property
+    def widening(self) -> float:
+        """Return the factor on a standard error that allows for each fold's test samples training the other folds.
+
+        Two patients who mislead each other's model make two errors that go together, and no resampling of predictions
+        sees that (Bengio and Grandvalet, "No Unbiased Estimator of the Variance of K-Fold Cross-Validation"). On noise
+        it adds up to (k - 1) / k of the variance. It fades as the model's errors do.
+        """
+        folds, present = len(np.unique(self.fold_numbers)), np.unique(self.labels)
+        if folds == 1 or len(present) == 1:
+            return 1.0
+        error = 1 - np.mean([self.recall(label).values for label in present])
+        return float(np.sqrt(1 + (folds - 1) / folds * min(error / (1 - self.chance), 1) ** 2))
+
+    def statistic(self, share: Share) -> Statistic:
+        """Return the score that is this one share."""
+        return Statistic(share.values, [share], self.widening)
+
     def accuracy(self) -> Statistic:
-        return Statistic.of(self._share(self.predicted == self.labels, np.ones(len(self.labels))))
+        return self.statistic(self._share(self.predicted == self.labels, np.ones(len(self.labels))))
 
     @functools.cached_property
     def balanced_accuracy(self) -> Statistic:
         """Return the mean recall of the classes that occur."""
         recalls = [self.recall(label) for label in np.unique(self.labels)]
-        return Statistic(np.mean([recall.values for recall in recalls], axis=0), recalls, 1 / len(recalls))
+        return Statistic(np.mean([recall.values for recall in recalls], axis=0), recalls, self.widening / len(recalls))
 
     @functools.cached_property
     def auc(self) -> Statistic:
@@ -88,12 +106,12 @@ class Predictions:
         if not of_positives:
             return Statistic(np.full(self.seeds, np.nan), [], 1)
         areas = np.mean([share.values for share in of_positives], axis=0)
-        return Statistic(areas, of_positives + of_negatives, 1 / len(of_positives))
+        return Statistic(areas, of_positives + of_negatives, self.widening / len(of_positives))
 
     def brier(self) -> Statistic:
         worst = 1 if self.classes == 2 else 2
         share = self._share(squared_errors(self.labels, self.probabilities) / worst, np.ones(len(self.labels)))
-        return Statistic(worst * share.values, [share], worst)
+        return Statistic(worst * share.values, [share], worst * self.widening)
 
     def recall(self, label: int) -> Share:
         true = self.labels == label

@@ -76,10 +76,10 @@ def score(predictions: Predictions) -> Scores:
         mcc=_mcc(predictions),
         auc=interval(predictions.auc),
         brier=interval(predictions.brier(), highest=1 if predictions.classes == 2 else 2),
-        sensitivity=[interval(Statistic.of(predictions.recall(label))) for label in classes],
-        specificity=[interval(Statistic.of(predictions.specificity(label))) for label in classes],
-        precision=[interval(Statistic.of(predictions.precision(label))) for label in classes],
-        f1=[interval(Statistic.of(predictions.f1(label))) for label in classes],
+        sensitivity=[interval(predictions.statistic(predictions.recall(label))) for label in classes],
+        specificity=[interval(predictions.statistic(predictions.specificity(label))) for label in classes],
+        precision=[interval(predictions.statistic(predictions.precision(label))) for label in classes],
+        f1=[interval(predictions.statistic(predictions.f1(label))) for label in classes],
     )
 
 
@@ -118,7 +118,7 @@ def _mcc(predictions: Predictions) -> Interval:
         matrices = (weights[rows] @ by_cluster).reshape(len(rows), seeds, classes, classes)
         matrices[np.arange(len(rows)), :, label, np.where(rows % 2, mistaken_for, label)] += extra[rows]
         resampled.append(confusion_metrics(matrices, present)["mcc"])
-    return _over_seeds(values, np.concatenate(resampled) - values, 0.95, (-1, 1))
+    return _over_seeds(values, predictions.widening * (np.concatenate(resampled) - values), 0.95, (-1, 1))
 
 
 @functools.lru_cache(maxsize=2)  # A run scores its samples and its patients, for one member after another.

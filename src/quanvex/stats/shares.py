@@ -59,10 +59,6 @@ class Statistic:
     shares: list[Share]
     factor: float
 
-    @classmethod
-    def of(cls, share: Share) -> "Statistic":
-        return cls(share.values, [share], 1)
-
     @property
     def is_defined(self) -> bool:
         return bool(np.isfinite(self.values).all())
