@@ -17,6 +17,7 @@ def methods(run: Run, experiment: ExperimentResult) -> str:
     parts = [
         _data(run),
         *(note.text for note in run.notes if note.kind != NoteKind.USER),
+        *(finding.text for finding in run.audit if finding.kind == NoteKind.SIMILAR_IDS),
         experiment.methods,
         *(branch.describe(run.reading.window_of(branch.modality)) for branch in plan.branches),
         f"The head, with {model.weight_counts.head:,} trained weights, was: {plan.describe_head()}.",
@@ -46,11 +47,11 @@ def _data(run: Run) -> str:
 
 def _control(control: MemberResult, of_model: Plan) -> str:
     plan, weights = control.plan, control.weight_counts
-    text = f"The {control.role} {control.name} was {sentences.described(control)}"
+    text = f"The {control.role} {control.name} was {sentences.described(control)}."
     if plan.branches == of_model.branches:
-        text += f", with the head {plan.describe_head()} ({weights.head:,} trained weights)"
+        text += f" Its head was: {plan.describe_head()} ({weights.head:,} trained weights)"
     else:
-        text += f", with the layers {plan.describe_layers()} ({weights.front + weights.head:,} trained weights)"
+        text += f" Its layers were: {plan.describe_layers()} ({weights.front + weights.head:,} trained weights)"
     if plan.with_circuit_rate(None).learner != of_model.with_circuit_rate(None).learner:
         text += f", trained {plan.learner.describe()}"
     return f"{text}."
