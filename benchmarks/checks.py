@@ -42,9 +42,7 @@ def covers_chance(member):
 
 
 def main(data, folder, recipes):
-    print(
-        "| Recipe | At chance | After a search | Helped | Mean lead over the twin | Seconds |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Recipe | At chance | After a search | Helped | Mean lead | Seconds |\n|---|--:|--:|--:|--:|--:|")
     for recipe in recipes:
         start = time.perf_counter()
         result = qx.check(data, out=folder / recipe, model=recipe, settings=SETTINGS[recipe], quiet=True).result
@@ -55,7 +53,7 @@ def main(data, folder, recipes):
             searched_on_shuffled_labels(data, result.shuffled, recipe, folder),
         ]:
             counts.append(f"{sum(map(covers_chance, members))} of {len(members)}")
-        lead = 100 * np.mean([against_twin(standard).difference for standard in result.standards])
+        lead = 100 * np.mean([against_twin(standard).difference for standard in result.experiments_on_planted])
         print(f"| `{recipe}` | {' | '.join(counts)} | {result.helped} of 5 | {lead:+.1f} | {seconds:.0f} |", flush=True)
 
 

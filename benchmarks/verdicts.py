@@ -44,10 +44,10 @@ def main(runs):
     for place, title in enumerate(NULLS):
         print(f"| {title} | {shares[len(NULLS) + place]:.1%} | {shares[place]:.1%} |")
 
-    print("\n| Cross-validation on | Runs with any direction | 99% intervals that cover |\n|---|--:|--:|")
+    print("\n| Cross-validation on | Runs with any direction | 95% intervals that cover | 99% |\n|---|--:|--:|--:|")
     found = parallel(delayed(cohorts.cross_validated)(runs, signal) for signal in SIGNALS.values())
-    for title, (directions, covered) in zip(SIGNALS, found, strict=True):
-        print(f"| {title} | {directions:.1%} | {covered:.1%} |")
+    for title, shares in zip(SIGNALS, found, strict=True):
+        print(f"| {title} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
     alike, independent = parallel(delayed(cohorts.power)(runs, independent_seeds=choice) for choice in (False, True))
     print(

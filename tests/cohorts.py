@@ -72,7 +72,7 @@ def false_directions(runs, variants, *, positives=100, slices=False, luck=0.0, c
 def cross_validated(runs, signal):
     """Train two nearest-mean classifiers by 5-fold cross-validation, each on 30 equally good features of its own.
 
-    Return the share of runs with any direction, and that in which the 99% interval holds the mean over the runs.
+    Return the share of runs with any direction, and those in which the 95% and the 99% interval hold the mean score.
     """
     rng, patients, directions, intervals = np.random.default_rng(0), np.arange(200), 0, []
     labels, folds = patients % 2, patients // 2 % 5
@@ -87,9 +87,11 @@ def cross_validated(runs, signal):
     for _ in range(runs):
         models = {name: model() for name in ("model", "classical", "linear")}
         directions += any(verdict in ("better", "worse") for verdict in verdicts([models])[0].values())
-        intervals.append(interval(models["model"].balanced_accuracy, level=0.99))
-    truth = np.mean([found.value for found in intervals])
-    return directions / runs, np.mean([found.low <= truth <= found.high for found in intervals])
+        intervals.append([interval(models["model"].balanced_accuracy, level=level) for level in (0.95, 0.99)])
+    truth = np.mean([found.value for found, _ in intervals])
+    return directions / runs, *np.mean(
+        [[found.low <= truth <= found.high for found in of_run] for of_run in intervals], 0
+    )
 
 
 def power(runs, *, independent_seeds):

@@ -28,9 +28,10 @@ def test_equal_models_rarely_get_a_direction(runs, variants, controls):
 
 
 def test_cross_validation_on_noise_finds_nothing():
-    directions, covered = cohorts.cross_validated(200, signal=0)
+    directions, at_95, at_99 = cohorts.cross_validated(200, signal=0)
     assert directions <= 0.07
-    assert covered >= 0.97
+    assert 0.92 <= at_95 <= 0.98
+    assert at_99 >= 0.97
 
 
 def test_a_gain_of_ten_points_is_found():

@@ -42,7 +42,7 @@ def test_calibration_recovers_the_true_probabilities(shifted, offset):
     torch.testing.assert_close(calibration(distorted), logits.softmax(1), atol=0.02, rtol=0)
 
 
-@pytest.mark.parametrize("positives", [0, 1, 5, 50])
+@pytest.mark.parametrize("positives", [1, 5, 50])
 def test_the_mean_probability_is_the_prevalence_whatever_the_validation_set_holds(positives):
     """The logits are those of a model that was trained with equal class weights."""
     rng = np.random.default_rng(0)

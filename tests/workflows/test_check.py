@@ -107,7 +107,7 @@ def test_a_front_end_is_planted_in_and_learns_nothing_from_shuffled_labels(model
     assert set(found.shuffled["Outcome"]) == {"at chance"}
     labels = [tuple(run.samples["label"]) for run in found.result.planted]
     assert len(set(labels)) == 5
-    assert all(experiment.front_end for experiment in found.result.standards)
+    assert all(experiment.front_end for experiment in found.result.experiments_on_planted)
 
 
 @pytest.mark.parametrize("model", ["hqcnn", "adaptive-hqcnn"])

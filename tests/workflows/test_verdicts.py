@@ -13,7 +13,7 @@ from scans import save
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import quanvex as qx
-from quanvex.plans import Branch, Plan, Preprocessing, Problem, layer
+from quanvex.plans import Branch, Plan, Preprocessing, Problem, Tuning, layer
 from quanvex.report.methods import methods
 from quanvex.report.page import report_page
 from quanvex.study.verdict import compare_with_controls, judge
@@ -37,7 +37,7 @@ def judged(study, **skills):
     ("skills", "circuit", "best", "best_answer"),
     [
         ({"classical": 0.72, "linear": 0.9}, "helped", "linear", "No, linear is better."),
-        ({"hqcnn": 0.9}, "helped", "hqcnn", "Yes, it beat its twin and every baseline."),
+        ({"hqcnn": 0.9}, "helped", "hqcnn", "Yes, of those trained beside it."),
         ({"classical": 0.9}, "hurt", "classical", "No, classical is better."),
         ({"separable": 0.9}, "equivalent", "separable", "No, separable is better."),
     ],
@@ -104,6 +104,15 @@ def test_probabilities_follow_the_prevalence_and_answers_do_not(moles, tmp_path)
     assert recall_score(rows["label"], rows["predicted"], pos_label="melanoma") > 0.6
     new = qx.load(tmp_path, model="small:linear").predict(moles)
     assert ((new["p_melanoma"] >= 0.05) == (new["predicted"] == "melanoma")).mean() > 0.99
+
+
+def test_a_class_that_validation_lacks_does_not_spoil_the_answers(moles, tmp_path):
+    table = pd.read_csv(moles / "labels.csv")
+    table.loc[(table.index < 100) & (table["label"] == "nevus"), "split"] = "val"
+    table.assign(image=f"{moles}/" + table["image"]).to_csv(tmp_path / "labels.csv", index=False)
+    run = qx.train(tmp_path / "labels.csv", out=tmp_path / "run", seeds=[0], **OF_MOLES)
+    assert run.experiments[0].member("linear").scores.sensitivity[1].value > 0.8
+    assert "A validation set has no sample of melanoma" in report_page(run)
 
 
 def test_a_sensitivity_asks_for_its_class_and_says_when_it_has_too_few(moles, tmp_path):
@@ -214,6 +223,21 @@ def test_a_narrow_readout_leaves_the_twin_as_it_was(recipe, settings):
 
     wide = qx.circuits.ry_cx_circuit(4, 1)
     assert twin_shapes(wide.rebuilt(wide.gates, wide.observables[:1])) == twin_shapes(wide)
+
+
+def test_a_narrow_circuit_in_a_front_end_gets_a_wide_twin_and_lazy_layers_are_described_in_order():
+    class Tuned(qx.Recipe):
+        def plan(self, problem):
+            wide = qx.circuits.ry_cx_circuit(4, 1)
+            layers = [layer("Flatten"), layer("QuantumLayer", wide.rebuilt(wide.gates, wide.observables[:1]))]
+            tuning = Tuning(layers=layers, head=[layer("LazyLinear", 3)], learner=self.descent())
+            branch = Branch(preprocessing=Preprocessing(size=2), tuning=tuning)
+            return Plan(branches=[branch], head=[layer("LazyLinear", 3)], learner=self.descent())
+
+    model, twin, *_ = Tuned().members(PROBLEM)
+    assert (model.plan.describe_head(), twin.plan.describe_head()) == ("Linear(1, 3)", "Linear(4, 3)")
+    assert ["for the circuit" in of.plan.branches[0].tuning.describe() for of in (model, twin)] == [True, False]
+    assert "for the circuit" not in model.plan.learner.describe()
 
 
 def test_the_twin_of_a_trained_quanvolution_starts_as_average_pooling():

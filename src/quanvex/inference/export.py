@@ -134,7 +134,7 @@ def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
     rule = saved.rule
     positive, threshold = rule.positive, rule.threshold
     if threshold is None and rule.prevalence and len(saved.classes) == 2:  # For two classes, that rule is a threshold.
-        positive = int(np.argmin(rule.prevalence))
+        positive = saved.classes.index(saved.positive) if saved.positive else int(np.argmin(rule.prevalence))
         threshold = rule.prevalence[positive]
     return {
         "model": saved.label,

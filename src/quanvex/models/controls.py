@@ -13,7 +13,7 @@ from quanvex.circuits import BaseCircuit
 from quanvex.errors import QuanvexError
 from quanvex.models.layers import Layer, dense, layer
 from quanvex.models.plan import Branch, Plan
-from quanvex.models.rehearsal import joined_shape, output_shape, rehearse_layers
+from quanvex.models.rehearsal import Rehearsed, joined_shape, output_shape, rehearse, rehearse_layers
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
 
@@ -24,8 +24,12 @@ SEPARABLE = "the circuit without its entangling gates, still reading every input
 RANDOM = "the circuit frozen at its random starting weights"
 
 _FRONT_END = "front-end"
-_TAKES_ANY_WIDTH = {"Linear": "in_features", "Conv2d": "in_channels"}
-_NORMS = ("BatchNorm1d", "BatchNorm2d")
+_INPUT_SIZES = {
+    "Linear": "in_features",
+    "Conv2d": "in_channels",
+    "BatchNorm1d": "num_features",
+    "BatchNorm2d": "num_features",
+}
 
 
 class Member(BaseModel):
@@ -140,7 +144,7 @@ def random_control(plan: Plan, frozen: Plan | None = None) -> list[Member]:
         return described.changed(circuits_become="frozen") if described in trained else described
 
     frozen = frozen or plan.with_layers(fixed)
-    head = rehearse_layers(frozen.head, _shape_for_head(frozen))
+    head = _rehearsed_head(frozen)
     if not head.trains:
         frozen = frozen.changed(head=[*frozen.head, *dense(head.shape[1], head.shape[1])])
     return [Member(name="random", role="ablation", description=RANDOM, plan=frozen)]
@@ -208,42 +212,34 @@ def front_end_control(plan: Plan, classes: int) -> list[Member]:
 
 def is_front_end_alone(name: str, plan: Plan) -> bool:
     """Say whether the control of this name and plan shows what the front end scores alone."""
+    if name == "linear":
+        return any(branch.layers for branch in plan.branches) and not plan.fitted
     return name == _FRONT_END or isinstance(plan.learner, ReusedHead)
 
 
-def _shape_for_head(plan: Plan) -> tuple[int, ...]:
-    return 1, *output_shape(plan.fitted, joined_shape(plan.branches))
+def _rehearsed_head(plan: Plan) -> Rehearsed:
+    return rehearse_layers(plan.head, (1, *output_shape(plan.fitted, joined_shape(plan.branches))))
 
 
 def _reading_every_wire(plan: Plan) -> Plan:
-    """Give each circuit in the head as many outputs as wires, so that a narrow readout does not narrow its twin."""
+    """Give each circuit as many outputs as wires, so that a narrow readout does not narrow its twin."""
 
     def widened(circuit: BaseCircuit) -> BaseCircuit:
         further = circuit.observables[:1] * (circuit.wires - circuit.n_outputs)
         return circuit.rebuilt(circuit.gates, [*circuit.observables, *further])
 
-    head = plan.head
-    for place, described in enumerate(plan.head):
-        if described.origin is None and any(circuit.n_outputs < circuit.wires for circuit in described.circuits):
-            wider = [*head[:place], head[place].with_circuits(widened), *_taking_any_width(head[place + 1 :])]
-            with suppress(QuanvexError):  # The layers after it take the circuit's own width and no other.
-                rehearsed = rehearse_layers(wider, _shape_for_head(plan))
-                if rehearsed.shape == rehearse_layers(head, _shape_for_head(plan)).shape:
-                    head = rehearsed.layers
-    return plan.changed(head=head)
+    def taking_any_width(described: Layer) -> Layer:
+        if described.origin:
+            return described
+        if described.kind not in _INPUT_SIZES or described.frozen_seed is not None:
+            return described.with_circuits(widened)
+        arguments = {name: value for name, value in described.arguments.items() if name != _INPUT_SIZES[described.kind]}
+        return described.changed(kind=f"Lazy{described.kind}", arguments=arguments)
 
-
-def _taking_any_width(layers: Sequence[Layer]) -> list[Layer]:
-    """Make the first linear layer or convolution lazy, with the batch norms before it."""
-    lazy = list(layers)
-    for place, described in enumerate(layers):
-        size = "num_features" if described.kind in _NORMS else _TAKES_ANY_WIDTH.get(described.kind)
-        if size and described.origin is None:
-            arguments = {name: value for name, value in described.arguments.items() if name != size}
-            lazy[place] = described.changed(kind=f"Lazy{described.kind}", arguments=arguments)
-            if described.kind in _TAKES_ANY_WIDTH:
-                break
-    return lazy
+    if any(circuit.n_outputs < circuit.wires for circuit in plan.circuits):
+        with suppress(QuanvexError):  # Some layer takes the circuit's own width and no other.
+            return rehearse(plan.with_layers(taking_any_width), _rehearsed_head(plan).shape[1])
+    return plan
 
 
 def before_any_circuit(branch: Branch) -> Branch:

@@ -62,14 +62,16 @@ class Layer(BaseModel):
         """
         kind: Any = None if self.origin else _library_class(self.kind)
         arguments = _from_json(self.arguments, _named)
+        if kind is not None:  # A lazy layer got its input size last.
+            bound = inspect.signature(kind).bind(**arguments)
+            arguments = {name: arguments[name] for name in bound.arguments if name in arguments} | arguments
         if hasattr(kind, "describe"):
-            with_defaults = inspect.signature(kind).bind(**arguments)
-            with_defaults.apply_defaults()
-            text = kind.describe(with_defaults.arguments)
+            bound.apply_defaults()
+            text = kind.describe(bound.arguments)
+        elif arguments:
+            text = f"{self.kind}({', '.join(_as_typed(*argument) for argument in arguments.items())})"
         else:
-            text = f"{self.kind}({', '.join(_as_typed(*argument) for argument in arguments.items())})".removesuffix(
-                "()"
-            )
+            text = self.kind
         if self.circuits_become == "classical":
             return f"a linear map with tanh for each circuit of {text}"
         if self.circuits_become == "frozen" or self.frozen_seed is not None:

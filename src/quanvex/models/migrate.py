@@ -167,7 +167,7 @@ def same_plan(stored: Plan, asked: Plan, *, format_1: bool) -> bool:
     def as_then(plan: Plan) -> Plan:
         decision = plan.decision and plan.decision.model_copy(update={"confidence": None})
         plan = plan.changed(calibration="temperature", decision=decision)
-        plan = plan.with_circuit_rate(None).with_front_ends(per_seed=False)
+        plan = plan.without_circuit_rates().with_front_ends(per_seed=False)
         return plan.with_layers(without_details) if format_1 else plan
 
     return as_then(stored) == as_then(asked)

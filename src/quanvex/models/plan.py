@@ -179,6 +179,18 @@ class Plan(_Value):
         """Say whether some layers train once for all seeds."""
         return any(branch.tuning and not branch.tuning.per_seed for branch in self.branches)
 
+    @property
+    def shares_random_weights(self) -> bool:
+        """Say whether some layers that never train have random weights, which are one draw for all seeds."""
+        frozen = [layer for branch in self.branches for layer in branch.frozen]
+        drawn = any(layer.trains_a_circuit or layer.kind.startswith(("Linear", "Conv")) for layer in frozen)
+        return drawn or any(layer.frozen_seed is not None for layer in self.layers)
+
+    @property
+    def shifts_classes(self) -> bool:
+        """Say whether the calibration has a shift for each class, as it always has under a threshold."""
+        return self.calibration == "prevalence" or self.decision is not None
+
     def describe_layers(self) -> str:
         """List the layers that a prediction passes through."""
         fronts = [describe_in_turn(branch.layers) for branch in self.branches if branch.layers]
@@ -211,11 +223,22 @@ class Plan(_Value):
             )
         return self.changed(branches=branches)
 
-    def with_circuit_rate(self, rate: float | None) -> Self:
-        """Return the plan in which the head's circuits learn at this rate."""
-        if not isinstance(self.learner, Descent):
-            return self
-        return self.changed(learner=self.learner.model_copy(update={"circuit_learning_rate": rate}))
+    def without_circuit_rates(self, *, keep_used: bool = False) -> Self:
+        """Return the plan without its learners' rates for circuits, or only without those that no circuit uses."""
+
+        def plain(learner: Descent, layers: list[Layer]) -> Descent:
+            if keep_used and any(layer.trains_a_circuit for layer in layers):
+                return learner
+            return learner.model_copy(update={"circuit_learning_rate": None})
+
+        branches = []
+        for branch in self.branches:
+            tuning = branch.tuning
+            if tuning:
+                tuning = tuning.changed(learner=plain(tuning.learner, tuning.layers + tuning.head))
+            branches.append(branch.changed(tuning=tuning))
+        learner = plain(self.learner, self.head) if isinstance(self.learner, Descent) else self.learner
+        return self.changed(branches=branches, learner=learner)
 
     def with_layers(self, change: Callable[[Layer], Layer]) -> Self:
         """Return a copy in which each layer of every stage is changed."""

@@ -41,8 +41,9 @@ from quanvex.training.decisions import SENSITIVITY_CONFIDENCE, Decision
 from quanvex.training.descent import Descent, Optimiser
 
 DESCENT_SETTINGS = ("epochs", "batch_size", "learning_rate", "optimiser")
+TRAINING_SETTINGS = (*DESCENT_SETTINGS, "circuit_learning_rate")
 
-_KEYS_OF_SETTINGS_FILES = {"model", "controls", "seen", "window", "patient_pattern", "positive", "margin"}
+_KEYS_OF_SETTINGS_FILES = {"model", "controls", "seen", "window", "patient_pattern"}
 _MOST_SAMPLES_FOR_FRONT_ENDS = 500  # With more, a front end for every fold and seed takes too long by default.
 _CIRCUIT_RATE_FACTOR = 10  # Angles must cross radians, where other weights move by tenths.
 
@@ -168,8 +169,9 @@ class Recipe(BaseModel):
         """
         classes = len(problem.classes)
         controls = [classical_control(plan), *separable_control(plan), *random_control(plan)]
-        controls.append(linear_control(plan, classes))
-        return controls + [alone for alone in front_end_control(plan, classes) if alone.plan != controls[-1].plan]
+        linear = linear_control(plan, classes)
+        # Behind a frozen front end, `linear` is that front end alone.
+        return [*controls, linear, *(alone for alone in front_end_control(plan, classes) if alone.plan != linear.plan)]
 
     def search_space(self, choose: Choose, member: Member) -> dict[str, Any]:
         """Return the settings of one trial of a search for this member, each picked by `choose(name, values)`.
@@ -308,8 +310,7 @@ def names_a_file(recipe: type[Recipe], setting: str) -> bool:
 def _fitted(plan: Plan, recipe: Recipe, problem: Problem) -> Plan:
     """Fit a member's plan to the data, and to the settings that every recipe has."""
     plan = plan.for_reading(problem.reading).under(_noise_of(recipe)).at_precision(problem.precision)
-    if not any(layer.trains_a_circuit for layer in plan.head):  # Variants of that rate then share this member's tasks.
-        plan = plan.with_circuit_rate(None)
+    plan = plan.without_circuit_rates(keep_used=True)  # Variants of that rate then share their controls' tasks.
     per_seed = recipe.front_ends == "per-seed"
     if recipe.front_ends == "auto" and not problem.paper_protocol:
         per_seed = problem.folds == 1 or problem.samples <= _MOST_SAMPLES_FOR_FRONT_ENDS
@@ -367,7 +368,7 @@ def _checked_controls(recipe: str, controls: Any) -> list[Member]:
 def _refuse_ignored_settings(recipe: Recipe, plan: Plan) -> None:
     """Refuse a setting that every recipe inherits, if the user changed it and the plan took no notice."""
     declared = {name for kind in type(recipe).__mro__ if kind is not Recipe for name in inspect.get_annotations(kind)}
-    for name in DESCENT_SETTINGS:
+    for name in TRAINING_SETTINGS:
         value = getattr(recipe, name)
         if name not in declared and value != Recipe.model_fields[name].default and value != getattr(plan.descent, name):
             raise QuanvexError(f"The plan of {recipe.name} ignores the setting {name}. Use learner=self.descent().")

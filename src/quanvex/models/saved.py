@@ -35,6 +35,7 @@ class SavedModel(BaseModel):
     variant: str
     role: Role
     classes: list[str]
+    positive: str | None = None  # the run's class to detect
     reading: Reading
     plan: Plan
     folds: int

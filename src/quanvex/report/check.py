@@ -19,7 +19,7 @@ def check_page(result: CheckResult) -> str:
         planted=planted_table(result),
         pictures=drawn,
         needed=TEACHERS_TO_PASS,
-        cautions=[*sentences.limits(result.shuffled), sentences.simulated(result.standards)],
+        cautions=[*sentences.limits(result.shuffled), sentences.simulated(result.experiments_on_planted)],
     )
 
 
@@ -37,7 +37,7 @@ def shuffled_table(result: CheckResult) -> pd.DataFrame:
 
 def planted_table(result: CheckResult) -> pd.DataFrame:
     rows = []
-    for number, standard in enumerate(result.standards, start=1):
+    for number, standard in enumerate(result.experiments_on_planted, start=1):
         test = against_twin(standard)
         scores = {member.name: cells.percent(member.balanced_accuracy) for member in standard.members}
         lead = cells.difference(test.difference, test.low, test.high)
@@ -57,7 +57,7 @@ def _blanks(result: CheckResult) -> Figure:
 
 
 def _leads(result: CheckResult) -> Figure:
-    tests = enumerate(map(against_twin, result.standards), start=1)
+    tests = enumerate(map(against_twin, result.experiments_on_planted), start=1)
     rows = {f"teacher {number}": 100 * np.array([test.difference, test.low, test.high]) for number, test in tests}
     return _forest(rows, 0, "Lead over the twin in points, with its 95% interval")
 

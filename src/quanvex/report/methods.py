@@ -52,7 +52,7 @@ def _control(control: MemberResult, of_model: Plan) -> str:
         text += f" Its head was: {plan.describe_head()} ({weights.head:,} trained weights)"
     else:
         text += f" Its layers were: {plan.describe_layers()} ({weights.front + weights.head:,} trained weights)"
-    if plan.with_circuit_rate(None).learner != of_model.with_circuit_rate(None).learner:
+    if plan.without_circuit_rates().learner != of_model.without_circuit_rates().learner:
         text += f", trained {plan.learner.describe()}"
     return f"{text}."
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from quanvex.errors import listing
 from quanvex.report import cells
 from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
@@ -36,7 +37,7 @@ def beside_the_score(experiment: ExperimentResult, run: Run) -> list[str]:
 
 
 def limits(run: Run) -> list[str]:
-    """Say what the intervals leave out, and where a threshold had too few positives. The terminal prints these too."""
+    """Say what the intervals leave out, and where validation had too little. The terminal prints these too."""
     lines = []
     if any(len(experiment.seeds) == 1 for experiment in run.experiments):
         lines.append("With a single seed, the intervals leave out the luck of training.")
@@ -47,6 +48,16 @@ def limits(run: Run) -> list[str]:
                 f"The seeds of {experiment.recipe} share each fold's front end, so the intervals leave out the luck of "
                 "training it. The setting front_ends=per-seed includes that, at more time."
             )
+        if model.plan.shares_random_weights and len(experiment.seeds) > 1:
+            lines.append(
+                f"The frozen layers of {experiment.recipe} have one draw of random weights for all seeds, so the "
+                "intervals leave out its luck."
+            )
+        if model.plan.shifts_classes and (unvalidated := _unvalidated(run)):
+            lines.append(
+                f"A validation set has no sample of {listing(unvalidated)}, so training samples stood in for that "
+                "class in the calibration. Its probabilities may be off."
+            )
         found = model.fewest_validation_positives
         if decision and decision.sensitivity and found is not None and found < decision.positives_needed:
             lines.append(
@@ -55,6 +66,12 @@ def limits(run: Run) -> list[str]:
                 f"set, and one has {found}. The threshold was extrapolated below them, at a cost in specificity."
             )
     return list(dict.fromkeys(lines))
+
+
+def _unvalidated(run: Run) -> list[str]:
+    """Return the classes that some fold's validation set lacks."""
+    validated = set.intersection(*(set(run.samples["label"].iloc[fold["val"]]) for fold in run.folds.values()))
+    return [name for label, name in enumerate(run.classes) if label not in validated]
 
 
 def cautions(run: Run) -> list[str]:

@@ -115,7 +115,7 @@ class _Difference:
         over_clusters = np.square(ours.influence.mean(1) - theirs.influence.mean(1)).sum()
         # Models that agree on every sample show no spread. They could still differ on a patient who was not drawn.
         imagined = ours.factor * max(ours.weakest.imagined_weight, theirs.weakest.imagined_weight)
-        variances, freedoms = [over_clusters + imagined**2], [max(ours.clusters - 1, 1)]
+        variances, freedoms = [over_clusters + imagined**2], [max(ours.effective_clusters - 1, 1)]
         parts = [(seed_variance(score.values, score.influence), len(score.values) - 1) for score in (ours, theirs)]
         if over_seeds := sum(variance for variance, _ in parts):
             variances.append(over_seeds)

@@ -26,7 +26,7 @@ class Share:
             return self.hits.sum(0) / self.trials.sum(0)
 
     @functools.cached_property
-    def clusters(self) -> float:
+    def effective_clusters(self) -> float:
         """Count the clusters that the share rests on."""
         return _effective_count(self.trials.mean(1))
 
@@ -43,7 +43,7 @@ class Share:
         That is variance / (p (1 - p)), as in Korn and Graubard's effective sample size. Where few clusters have the
         rarer outcome, it is drawn towards the weight of a whole cluster.
         """
-        whole_cluster, share = 1 / self.clusters, self.values.mean()
+        whole_cluster, share = 1 / self.effective_clusters, self.values.mean()
         if not 0 < share < 1:
             return whole_cluster
         measured = min(np.square(self.influence).sum(0).mean() / (share * (1 - share)), whole_cluster)
@@ -74,9 +74,9 @@ class Statistic:
         return max(self.shares, key=lambda share: share.imagined_weight)
 
     @property
-    def clusters(self) -> float:
+    def effective_clusters(self) -> float:
         """Count the clusters that the score rests on when its shares count equally: K^2 / sum(1 / n_k)."""
-        count = len(self.shares) ** 2 / sum(1 / share.clusters for share in self.shares)
+        count = len(self.shares) ** 2 / sum(1 / share.effective_clusters for share in self.shares)
         return min(count, len(self.shares[0].hits))
 
 

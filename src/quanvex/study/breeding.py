@@ -8,7 +8,7 @@ import numpy as np
 import optuna
 
 from quanvex.models.controls import Member
-from quanvex.models.recipe import DESCENT_SETTINGS, Problem, Recipe
+from quanvex.models.recipe import TRAINING_SETTINGS, Problem, Recipe
 from quanvex.models.settings import with_setting_names, with_settings
 from quanvex.progress import QUIET
 from quanvex.stats.metrics import confusion, confusion_metrics, squared_errors
@@ -20,9 +20,6 @@ from quanvex.study.tasks import HeadTask
 from quanvex.training.learner import ReusedHead
 
 POPULATION = 6
-
-# An ablation differs from the model in one property of the circuit, so only its training may be its own.
-_SETTINGS_OF_TRAINING = {*DESCENT_SETTINGS, "circuit_learning_rate"}
 
 
 @dataclass(frozen=True)
@@ -77,8 +74,8 @@ class Breeder:
             type(self._recipe), self._recipe.search_space(candidate.suggest_categorical, member)
         )
         free = chosen.keys() - self._fixed
-        if member.role == "ablation":
-            free &= _SETTINGS_OF_TRAINING
+        if member.role == "ablation":  # It differs in one property of the circuit, so only its training is its own.
+            free &= set(TRAINING_SETTINGS)
         return {name: value for name, value in chosen.items() if name in free}
 
     def _task(self, member: Member, settings: dict[str, Any]) -> HeadTask | None:

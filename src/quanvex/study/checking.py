@@ -64,7 +64,7 @@ class CheckResult:
         return self.shuffled.experiments[0].title
 
     @property
-    def standards(self) -> list[ExperimentResult]:
+    def experiments_on_planted(self) -> list[ExperimentResult]:
         """Return the experiment on each teacher's labels."""
         return [run.experiments[0] for run in self.planted]
 
@@ -79,7 +79,7 @@ class CheckResult:
     @property
     def helped(self) -> int:
         """Count the teachers on whose labels the verdict was "helped"."""
-        return sum(1 for experiment in self.standards if experiment.verdict.circuit == "helped")
+        return sum(1 for experiment in self.experiments_on_planted if experiment.verdict.circuit == "helped")
 
     @property
     def on_noise(self) -> Answer:
@@ -107,7 +107,9 @@ class CheckResult:
             return Answer(True, "Yes.", [count])
         answer = "No: this model on this data could not have shown a quantum effect."
         return Answer(
-            False, answer, [count, *_why_nothing_showed(self.standards, self.shuffled.classes, self.shuffled.margin)]
+            False,
+            answer,
+            [count, *_why_nothing_showed(self.experiments_on_planted, self.shuffled.classes, self.shuffled.margin)],
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -117,7 +119,7 @@ class CheckResult:
             {"teacher": number, "circuit": standard.verdict.circuit}
             | {"balanced_accuracy": {member.name: member.balanced_accuracy for member in standard.members}}
             | {"against_twin": asdict(against_twin(standard))}
-            for number, standard in enumerate(self.standards, start=1)
+            for number, standard in enumerate(self.experiments_on_planted, start=1)
         ]
         members = [asdict(blank) | {"outcome": blank.outcome} for blank in self.blanks]
         return {
@@ -148,13 +150,14 @@ def _why_nothing_showed(standards: list[ExperimentResult], classes: list[str], m
     reasons = []
     alone = [standard.front_end.balanced_accuracy for standard in standards if standard.front_end]
     tunings = [record for model in models for front_end in model.tunings for record in front_end]
-    if tunings and alone and np.mean(alone) >= score - margin:
+    learned = sum(model.beats_chance for model in models) >= TEACHERS_TO_PASS
+    if learned and tunings and alone and np.mean(alone) >= score - margin:
         fit = np.mean([record.epochs[record.kept - 1].accuracy for record in tunings])
         reasons.append(
             f"Its front end learns the labels before any head starts: it fits {fit:.0%} of the training samples, and "
             f"alone scores {np.mean(alone):.1%} against the model's {score:.1%}. The circuit has nothing to add."
         )
-    if sum(model.beats_chance for model in models) < TEACHERS_TO_PASS:
+    if not learned:
         reasons.append(
             f"The model did not learn the planted rules: it scored {score:.1%}. It needs more data or epochs."
         )

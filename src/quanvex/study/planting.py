@@ -7,8 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from quanvex.data.cache import shards
 from quanvex.data.dataset import Dataset
 from quanvex.data.samples import Samples
+from quanvex.errors import QuanvexError
 from quanvex.models.controls import before_any_circuit
 from quanvex.models.layers import build_pretrained
 from quanvex.models.network import joined
@@ -22,7 +24,8 @@ from quanvex.training.learner import Inputs
 
 _OUTPUT_AXES = 32  # A rule on more of the outputs' principal axes would take too many samples to learn.
 _INPUT_AXES = 128
-_SHARPNESS = 8
+_LEAST_AXIS = 0.05  # of the largest
+_MIXING_POWER = 8  # It leaves a direction with nine tenths of the largest unexplained share about half the weight.
 _MOST_ROWS = 4000  # to which the teacher's rule is fitted
 
 
@@ -102,20 +105,25 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
 
 
 def _least_linear_score(fed: Inputs, outputs: Inputs, samples: int) -> np.ndarray:
-    """Return for each sample a linear function of its outputs, of which a linear one of its inputs explains little."""
+    """Return for each sample a linear function of its outputs, of which a linear one of its inputs explains little.
+
+    Let U and V be the orthonormal principal scores of the outputs and of the inputs, and R = U - V V' U. Each
+    eigenvector of R' R is a direction of the outputs, and its eigenvalue the share that the inputs leave unexplained.
+    """
     every_row = np.arange(samples)
     rows = np.random.permutation(every_row)[:_MOST_ROWS]
-    made, given = outputs(rows).flatten(1), fed(rows).flatten(1)
-    made_scores, sizes, axes = torch.pca_lowrank(made, min(_OUTPUT_AXES, *made.shape), niter=4)
-    real = sizes > 0.05 * sizes[0]
-    made_scores, to_scores = made_scores[:, real], axes[:, real] / sizes[real]
-    given_scores = torch.pca_lowrank(given, min(_INPUT_AXES, len(rows) // 8 + 1, given.shape[1]))[0]
-    unexplained = made_scores - given_scores @ (given_scores.T @ made_scores)
-    shares, directions = torch.linalg.eigh(unexplained.T @ unexplained)
-    # Teachers with one fixed circuit must still differ, so each mixes the least linear directions in its own way.
-    mixture = torch.randn(len(shares)).sign() * (shares / shares[-1].clamp(min=1e-12)) ** _SHARPNESS
+    some_outputs, some_inputs = outputs(rows).flatten(1), fed(rows).flatten(1)
+    output_scores, sizes, axes = torch.pca_lowrank(some_outputs, min(_OUTPUT_AXES, *some_outputs.shape), niter=4)
+    if not sizes[0] > 0:
+        raise QuanvexError("The circuit gives every image the same outputs, so no labels can be planted with it.")
+    large = sizes > _LEAST_AXIS * sizes[0]
+    output_scores, to_scores = output_scores[:, large], axes[:, large] / sizes[large]
+    input_scores = torch.pca_lowrank(some_inputs, min(_INPUT_AXES, len(rows) // 8 + 1, some_inputs.shape[1]))[0]
+    residuals = output_scores - input_scores @ (input_scores.T @ output_scores)
+    unexplained, directions = torch.linalg.eigh(residuals.T @ residuals)
+    # Teachers with one fixed circuit must still differ, so each mixes the least linear directions with its own signs.
+    mixture = torch.randn(len(unexplained)).sign() * (unexplained / unexplained[-1].clamp(min=1e-12)) ** _MIXING_POWER
     direction = to_scores @ directions @ mixture
     if direction[-1] < 0:  # A head without a readout of its own gives the last class to a high last output.
         direction = -direction
-    pieces = np.array_split(every_row, 1 + samples // 256)
-    return torch.cat([outputs(piece).flatten(1) @ direction for piece in pieces]).numpy()
+    return torch.cat([outputs(every_row[shard]).flatten(1) @ direction for shard in shards(samples)]).numpy()

@@ -150,6 +150,8 @@ def read_request(
         recipe = find_recipe(file.model if model is None else model)
     else:
         raise QuanvexError(f"A model is a recipe's name, a .py file or a qx.Recipe, but got a {type(model).__name__}.")
+    if taken := {"positive", "margin"} & recipe.model_fields.keys():
+        raise QuanvexError(f"{min(taken)} is an option of every run. Rename that setting of {recipe.__name__}.")
     settings, of_run = take_run_options(settings or {}, positive=positive, margin=margin)
     of_run = file.model_dump(include={"positive", "margin"}) | of_run
     typed = with_setting_names(recipe, settings)

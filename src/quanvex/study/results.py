@@ -78,7 +78,8 @@ class ExperimentResult:
     @property
     def front_end(self) -> MemberResult | None:
         """Return the control that is the front end alone, if there is one."""
-        return next((control for control in self.controls if is_front_end_alone(control.name, control.plan)), None)
+        alone = [control for control in self.controls if is_front_end_alone(control.name, control.plan)]
+        return alone[-1] if alone else None
 
     def member(self, name: str) -> MemberResult:
         """Return the control of this name."""

@@ -233,6 +233,7 @@ class Run:
             variant=experiment.variant,
             role=member.role,
             classes=self.classes,
+            positive=self.positive,
             reading=self.reading,
             plan=member.plan.with_layers(_without_path),
             folds=len(self.folds),

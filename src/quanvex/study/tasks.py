@@ -16,8 +16,6 @@ from torch import Tensor, nn
 from quanvex.arrays import is_intact
 from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
-from quanvex.data.samples import Samples
-from quanvex.data.splits import Fold
 from quanvex.data.survey import unchanged
 from quanvex.files import digest, file_digest
 from quanvex.models.compiled import compiled_backbones, with_stand_ins
@@ -30,9 +28,9 @@ from quanvex.models.trust import Origin
 from quanvex.nn import BayesianLinear, QuantumLayer
 from quanvex.nn.fitted import fit_in_turn
 from quanvex.nn.swapping import circuit_layers
+from quanvex.study.calibrating import calibrate, rows_to_calibrate
 from quanvex.study.manifest import TaskRecord
 from quanvex.study.workspace import Workspace
-from quanvex.training.calibration import Calibration
 from quanvex.training.descent import infer
 from quanvex.training.devices import seeded
 from quanvex.training.learner import FoldData, History, Inputs
@@ -129,12 +127,8 @@ class TuningTask:
 
     @functools.cached_property
     def key(self) -> str:
-        return digest(self.fold_key, key_form(self.branch), *self.own_seed)
-
-    @property
-    def own_seed(self) -> tuple[int, ...]:
-        """Return what sets this task's key and random numbers apart from those of the shared front end."""
-        return (self.seed,) if self.seed else ()
+        shared = digest(self.fold_key, key_form(self.branch))
+        return digest(shared, self.seed) if self.seed else shared
 
     @property
     def origins(self) -> set[Origin]:
@@ -181,7 +175,7 @@ class TuningTask:
         learner, device, start = self.tuning.learner, workspace.device, time.perf_counter()
         workspace.release("frozen")
         inputs = workspace.features(self.branch)
-        with seeded(device, "tuning", self.fold, *self.own_seed):
+        with seeded(device, f"tuning {self.seed}" if self.seed else "tuning", self.fold):
             if self.trained(workspace):
                 layers = build(self.tuning.layers)
                 load_weights(layers, self.weights_file(workspace))
@@ -218,7 +212,7 @@ class HeadTask:
 
     @functools.cached_property
     def key(self) -> str:
-        own_front_ends = [task.key for task in self.tunings.values() if task.own_seed]
+        own_front_ends = [task.key for task in self.tunings.values() if task.seed]
         return digest(self.fold_key, key_form(self.plan), self.seed, *own_front_ends)
 
     @property
@@ -271,15 +265,16 @@ class HeadTask:
             history = plan.learner.fit(head, data)
         # These numbers are reported, so they are in float32 however the head was trained.
         with seeded(device, "shots", self.seed, self.fold):
-            val_logits = infer(head, inputs, fold.val, device, batch_size)
+            calibrating = rows_to_calibrate(plan, workspace.samples, fold)
+            val_logits = infer(head, inputs, calibrating, device, batch_size)
             with _watching(head) as watched:
                 test_logits = infer(head, inputs, fold.test, device, batch_size)
-        rule = _calibrate(classifier.calibration, val_logits, plan, workspace.samples, fold)
+        rule = calibrate(classifier.calibration, val_logits, plan, workspace.samples, fold)
         if self.saved:
             save_weights(classifier, weights_path(workspace.folder.models, self.key))
         arrays = {name: torch.cat(batches).cpu().numpy() for name, batches in watched.items()}
         arrays["probabilities"] = classifier.calibration(test_logits).numpy()
-        record = _record(history, head, first_angles, start, tunings=tunings, **rule)
+        record = _record(history, head, first_angles, start, tunings=tunings, **rule._asdict())
         workspace.folder.save_result(self.key, arrays, record)
 
     def _tuning_head(self, workspace: Workspace) -> tuple[dict[str, Tensor], History]:
@@ -318,21 +313,6 @@ def _fold_data(workspace: Workspace, number: int, inputs: Inputs) -> FoldData:
     for rows in (fold.train, fold.val):
         labels[rows] = workspace.samples.labels[rows]
     return FoldData(inputs, labels, fold.train, fold.val, workspace.device)
-
-
-def _calibrate(calibration: Calibration, logits: Tensor, plan: Plan, samples: Samples, fold: Fold) -> dict[str, Any]:
-    """Fit the calibration to the validation rows' logits, and return the decision rule as fields of a `TaskRecord`."""
-    labels, groups, prevalence = samples.labels[fold.val], samples.groups[fold.val], None
-    rule: dict[str, Any] = {}
-    if plan.calibration == "prevalence" or plan.decision:
-        counts = np.bincount(samples.labels[np.concatenate([fold.train, fold.val])])
-        prevalence = counts / counts.sum()
-        rule["prevalence"] = prevalence.tolist()
-    calibration.fit(logits, labels, prevalence)
-    if plan.decision:
-        rule["threshold"] = plan.decision.threshold(calibration(logits).numpy(), labels, groups)
-        rule["positives"] = len(np.unique(groups[labels == plan.decision.positive]))
-    return rule
 
 
 def _trained_angles(module: nn.Module) -> np.ndarray:

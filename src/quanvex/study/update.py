@@ -109,8 +109,8 @@ class RunUpdate:
         for asked, experiment in zip(self.experiments, stored, strict=True):
             if experiment.variant.startswith(f"{asked.variant}~"):
                 lines.append(
-                    f"Note: the run also holds {asked.recipe} as it was before its code or files changed. As it is "
-                    f"now, it is the variant {experiment.variant}."
+                    f"Note: the run also holds {asked.recipe} as it was before its code, its files or the positive "
+                    f"class changed. As it is now, it is the variant {experiment.variant}."
                 )
         return lines
 

@@ -60,9 +60,11 @@ def compare_with_controls(experiments: Sequence[Sequence[MemberResult]], margin:
     """
     contrasts = []
     for model, *controls in experiments:
-        is_twin = [control.role == "twin" for control in controls]
+        twins = sum(1 for control in controls if control.role == "twin")
+        others = len(controls) - twins
+        of_twins = 0.5 if others else 1.0
         for control in controls:
-            weight = 1 / len(set(is_twin)) / is_twin.count(control.role == "twin")
+            weight = of_twins / twins if control.role == "twin" else (1 - of_twins) / others
             contrasts.append(Contrast(model.predictions, control.predictions, weight))
     tests = iter(compare(contrasts, margin))
     return [{control.name: next(tests) for control in controls} for _, *controls in experiments]
@@ -126,7 +128,7 @@ def _on_the_best(
         return f"No, {rival.name} is better.", _gap(rival, comparisons)
     rival = _hardest([control for control in controls if control.role != "ablation"], comparisons)
     if best is model and comparisons[rival.name].verdict == BETTER:
-        return "Yes, it beat its twin and every baseline.", _gap(rival, comparisons)
+        return "Yes, of those trained beside it.", _gap(rival, comparisons)
     return "No control is detectably better.", f"{_highest(best)} {_gap(rival if best is model else best, comparisons)}"
 
 

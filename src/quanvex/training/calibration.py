@@ -23,14 +23,13 @@ class Calibration(torch.nn.Module):
     def fit(self, logits: Tensor, labels: np.ndarray, prevalence: np.ndarray | None) -> None:
         """Minimise the cross-entropy.
 
-        With a `prevalence`, the classes are weighted to it, and the shifts make the mean probabilities equal it.
-        Without, only the scale is fitted, which changes no class's rank.
+        With a `prevalence`, every class must occur. They are weighted to it, and the shifts make the mean probabilities
+        equal it. Without, only the scale is fitted, which changes no class's rank.
         """
         values, (count, classes) = logits.double().numpy(), logits.shape
         weights, centre, prior = np.full(count, 1 / count), np.zeros(classes), np.full(classes, 1 / classes)
         if prevalence is not None:
-            weights = (prevalence / np.maximum(np.bincount(labels, minlength=classes), 1))[labels]
-            weights /= weights.sum()
+            weights = (prevalence / np.bincount(labels))[labels]
             centre, prior = weights @ values, prevalence
         values = values - centre
         # As in Platt scaling, each class is granted one unseen mistake, or a faultless small set would give certainty.

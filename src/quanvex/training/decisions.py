@@ -83,18 +83,18 @@ class Decision(BaseModel):
         """Choose the threshold. It lies halfway between two scores, so that samples near either are treated alike."""
         scores, positive = probabilities[:, self.positive].astype(np.float64), labels == self.positive
         wanted, patients = self.sensitivity, len(np.unique(groups[positive]))
+        if not patients:
+            return 0.0
         if patients < self.positives_needed:
             return self._extrapolated(scores, positive, patients)
-        if positive.all() or not positive.any():
-            return 0.5
         if self.positives_needed:
             wanted = 1 - self._misses_allowed(patients) / patients
         levels = np.unique(scores)
         cuts = (np.append(0, levels[:-1]) + levels) / 2
         sensitivity = 1 - np.searchsorted(np.sort(scores[positive]), cuts) / positive.sum()
-        specificity = np.searchsorted(np.sort(scores[~positive]), cuts) / (~positive).sum()
         if wanted is not None:
             return float(cuts[sensitivity >= wanted - 1e-12].max())
+        specificity = np.searchsorted(np.sort(scores[~positive]), cuts) / (~positive).sum()
         best = cuts[np.isclose(sensitivity + specificity, (sensitivity + specificity).max())]
         return float(best[len(best) // 2])
 
@@ -120,8 +120,6 @@ class Decision(BaseModel):
     def _extrapolated(self, scores: np.ndarray, positive: np.ndarray, patients: int) -> float:
         """Go below the lowest of too few positives, to a tolerance bound that takes their log-odds to be normal."""
         assert self.sensitivity is not None and self.confidence is not None
-        if not patients:
-            return 0.0
         odds = special.logit(np.clip(scores, 1e-30, 1 - 1e-7))
         spread = max((odds[side].std(ddof=1) for side in (positive, ~positive) if side.sum() > 1), default=np.inf)
         depth = special.ndtri(min(self.sensitivity, _HIGHEST_SENSITIVITY))

@@ -13,7 +13,7 @@ from quanvex.circuits import BaseCircuit
 from quanvex.errors import QuanvexError
 from quanvex.files import as_json, claim_folder, digest, require_claimable
 from quanvex.images.intensity import Window
-from quanvex.models.controls import is_front_end_alone
+from quanvex.models.controls import Member, is_front_end_alone
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
@@ -158,19 +158,14 @@ def check(
 
     blank = study("shuffled", shuffled_labels(samples), _SHUFFLED)
     (experiment,) = blank.experiments
-    plan = experiment.members[0].plan
+    noiseless = experiment.members[0].plan.with_layers(lambda layer: layer.changed(noise={}))
     mark = _MARK + digest([member.plan.at_precision("float32").model_dump() for member in experiment.members])[:8]
     if earlier_marks and mark not in earlier_marks:
         raise QuanvexError(f"{folder} holds a check of another model, or of other settings. Choose a new folder.")
 
     def standard(number: int, labels: np.ndarray) -> RunUpdate:
         update = study(f"planted-{number}", labels, _PLANTED)
-        needed = [
-            member
-            for member in experiment.members
-            if member.role in ("model", "twin") or is_front_end_alone(member.name, member.plan)
-        ]
-        update.experiments = [experiment.model_copy(update={"members": needed})]
+        update.experiments = [experiment.model_copy(update={"members": list(filter(_is_needed, experiment.members))})]
         return update
 
     reporter.say("\n".join(blank.description()))
@@ -192,8 +187,8 @@ def check(
         for number, labels in stored.items():
             reporter.say(f"Planted labels, {number} of {TEACHERS}:")
             if labels is None:
-                executor.run(features_for(blank.workspace, branches_of_teacher(plan)), blank.probes, reporter)
-                labels = planted_labels(blank.workspace, plan, number)
+                executor.run(features_for(blank.workspace, branches_of_teacher(noiseless)), blank.probes, reporter)
+                labels = planted_labels(blank.workspace, noiseless, number)
             planted.append(standard(number, labels).apply(executor, reporter, started, None))
     result = CheckResult(shuffled, planted)
     outputs.write("check.json", as_json(result.as_dict()))
@@ -202,6 +197,11 @@ def check(
     else:
         outputs.remove("check.html")
     return Check(folder / "check.html", result)
+
+
+def _is_needed(member: Member) -> bool:
+    """Say whether a member trains on planted labels. With a baseline among them, the twin's test is as in `train`."""
+    return member.role in ("model", "twin") or member.name == "linear" or is_front_end_alone(member.name, member.plan)
 
 
 def _stored_labels(run: Path) -> np.ndarray | None:
