@@ -13,6 +13,8 @@ PENNYLANE_GATES = {
     **{"h": qml.Hadamard, "x": qml.X, "y": qml.Y, "z": qml.Z, "s": qml.S, "t": qml.T, "p": qml.PhaseShift},
     **{"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "u": qml.U3, "crx": qml.CRX, "cry": qml.CRY, "crz": qml.CRZ},
     **{"cx": qml.CNOT, "cz": qml.CZ, "swap": qml.SWAP, "cswap": qml.CSWAP},
+    **{"cy": qml.CY, "ch": qml.CH, "cp": qml.ControlledPhaseShift},
+    "cu": lambda *angles, wires: qml.ctrl(qml.U3, control=wires[0])(*angles, wires=wires[1]),
 }
 
 

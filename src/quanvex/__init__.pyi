@@ -22,6 +22,8 @@ from .inference.model import Model as Model
 from .inference.model import load as load
 from .models.controls import Member as Member
 from .models.recipe import Recipe as Recipe
+from .nn.kernels import kernel as kernel
+from .nn.kernels import projected_kernel as projected_kernel
 from .notes import Note as Note
 from .stats.resampling import Interval as Interval
 from .stats.resampling import Scores as Scores

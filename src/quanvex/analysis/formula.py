@@ -4,6 +4,7 @@ import torch
 
 from quanvex.circuits import Angle, Circuit
 from quanvex.engines.expansions import exact_expansion
+from quanvex.engines.preparing import needs_preparing
 from quanvex.engines.program import compile_circuit
 from quanvex.engines.series import Series
 
@@ -15,7 +16,7 @@ def formulas(circuit: Circuit) -> list[str] | None:
 
     Return None if the circuit has weights or no series, or if an output has too many terms to read.
     """
-    if circuit.n_weights:
+    if circuit.n_weights or needs_preparing(circuit):
         return None
     expansion = exact_expansion(compile_circuit(circuit))
     if expansion is None:

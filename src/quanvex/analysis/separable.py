@@ -3,13 +3,14 @@
 from quanvex.analysis.probes import live_symbols
 from quanvex.circuits import BaseCircuit, Gate, PhotonicCircuit
 from quanvex.circuits.angles import Symbol
-from quanvex.circuits.observables import Observable, Product
+from quanvex.circuits.observables import Observable, Probability, Product
 
 
 def separable(circuit: BaseCircuit) -> BaseCircuit | None:
     """Build the separable control of a circuit: the ablation that asks whether entanglement matters.
 
     Entangling gates are removed, except that a controlled rotation by an input or a weight only loses its control.
+    Amplitudes are loaded as before.
     That cuts some qubits off from the readout, so the outputs are averaged with an observable of each such qubit. In
     a photonic circuit, the beam splitters are removed, and the added observables are photon numbers.
 
@@ -39,7 +40,13 @@ def separable(circuit: BaseCircuit) -> BaseCircuit | None:
     observables = []
     for output, observable in enumerate(circuit.observables):
         dealt = extra_terms[output :: circuit.n_outputs]  # the extra terms go to the outputs in turn
-        terms = [term._replace(coefficient=term.coefficient / (1 + len(dealt))) for term in (*observable.terms, *dealt)]
+        if not dealt:
+            observables.append(observable)
+            continue
+        added = dealt
+        if isinstance(observable, Probability):  # It is averaged with probabilities, and so stays within [0, 1].
+            added = [half for term in dealt for half in (Product(0.5, ()), term._replace(coefficient=0.5))]
+        terms = [term._replace(coefficient=term.coefficient / (1 + len(dealt))) for term in (*observable.terms, *added)]
         observables.append(Observable(tuple(terms)))
     return circuit.rebuilt(product_circuit.gates, observables)
 
@@ -48,9 +55,9 @@ def _local_gates(circuit: BaseCircuit) -> list[Gate]:
     """Return the gates that cannot entangle, and controlled rotations by an input or weight without their control."""
     gates = []
     for gate in circuit.gates:
-        if len(gate.wires) == 1 or gate.name == "swap":
+        if not gate.entangles:
             gates.append(gate)
-        elif gate.name.startswith("cr") and gate.angles[0].symbols:
+        elif gate.name.startswith("c") and any(angle.symbols for angle in gate.angles):
             gates.append(Gate(gate.name.removeprefix("c"), gate.angles, gate.wires[1:]))
     return gates
 

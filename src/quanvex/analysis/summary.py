@@ -8,6 +8,7 @@ from quanvex.analysis.probes import gradient_variances, idle_gates, live_symbols
 from quanvex.analysis.truncation import Truncation, truncations
 from quanvex.circuits import BaseCircuit, Circuit, Gate, PhotonicCircuit, load_circuit
 from quanvex.circuits.angles import Symbol
+from quanvex.circuits.base import AMPLITUDES
 from quanvex.circuits.drawing import draw
 from quanvex.engines.choice import row_engine
 from quanvex.errors import QuanvexError, listing
@@ -114,7 +115,7 @@ def analyse(circuit: BaseCircuit | str | os.PathLike[str], *, samples: int = 200
         circuit=circuit,
         drawing=draw(circuit),
         depth=_depth(circuit),
-        two_qubit_gates=len([gate for gate in circuit.gates if len(gate.wires) > 1]),
+        two_qubit_gates=len([gate for gate in circuit.gates if len(gate.wires) > 1 and gate.name != AMPLITUDES]),
         unread_inputs=[number for number in range(circuit.n_inputs) if Symbol("x", number) not in live],
         dead_weights=[number for number in range(circuit.n_weights) if number not in trainable],
         idle_gates={position: circuit.gates[position] for position in idle_gates(circuit)},

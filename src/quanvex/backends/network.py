@@ -16,12 +16,13 @@ from quanvex.engines.choice import row_engine
 from quanvex.engines.detection import one_output_per_product, sampled
 from quanvex.engines.expansions import fixed_expansion
 from quanvex.engines.polynomial import Polynomial
+from quanvex.engines.preparing import Preparation, needs_preparing
 from quanvex.engines.series import MOST_POINTS, Series, factored_circuit
 from quanvex.errors import QuanvexError
 from quanvex.files import digest
 from quanvex.models.network import Network
 from quanvex.models.plan import Plan
-from quanvex.nn import Quanv2d
+from quanvex.nn import Quanv2d, StateLayer
 from quanvex.nn.base import CircuitLayer
 from quanvex.nn.swapping import circuit_layers, outputs_of, swap_circuits
 
@@ -41,9 +42,22 @@ class _Measurements:
 
     def __init__(self, layer: CircuitLayer, ledger: Ledger, name: str, rows_by_call: Sequence[int] | None) -> None:
         """Plan a measurement of so many rows for each call, or without `rows_by_call` one on a grid."""
+        if isinstance(layer, StateLayer):
+            raise QuanvexError(
+                "A backend gives no states, so it cannot run a fidelity kernel. Use the projected kernel."
+            )
         if not isinstance(layer.circuit, Circuit):
             raise QuanvexError("This model's circuit is photonic, and PennyLane's and Qiskit's devices run qubits.")
         self.circuit, self.detector = one_output_per_product(layer.circuit)
+        self.preparation = None
+        if needs_preparing(self.circuit):
+            if rows_by_call is None:
+                raise QuanvexError(
+                    "On a backend, a quanvolution is measured on a grid of angles, and one with amplitudes or with "
+                    "functions of its inputs has none."
+                )
+            self.preparation = Preparation(self.circuit, as_gates=True)
+            self.circuit = self.preparation.circuit
         self.weights = layer.weight.detach().cpu().double()
         self.series: Series | None = None
         # Each measurement is named by its call, since the last digits of its rows may differ when work is resumed.
@@ -63,6 +77,8 @@ class _Measurements:
     def values(self, call: int, inputs: Tensor, *, redrawn: bool) -> Tensor:
         """Return the products' values at this call. The first network to make the call has them measured."""
         inputs = inputs.detach().cpu().double()
+        if self.preparation:
+            inputs = self.preparation.inputs(inputs, self.weights)
         if call not in self._measured:
             name, _ = self.planned[call]
             values = self._ledger.measure(self.circuit, self.weights.numpy(), name, inputs.numpy())

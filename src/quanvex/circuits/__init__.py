@@ -3,6 +3,7 @@
 from quanvex.circuits.angles import Angle, inputs, weights
 from quanvex.circuits.base import BaseCircuit, Gate
 from quanvex.circuits.library import (
+    bloch_readout,
     chain,
     cv_qnn,
     random_circuit,
@@ -31,6 +32,7 @@ __all__ = [
     "Gate",
     "Noise",
     "PhotonicCircuit",
+    "bloch_readout",
     "chain",
     "circuit_from_dict",
     "cv_qnn",

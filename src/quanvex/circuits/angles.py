@@ -1,4 +1,4 @@
-"""Angle expressions: sums and products of numbers, inputs and weights."""
+"""Angle expressions: sums, products and the usual functions of numbers, inputs and weights."""
 
 from __future__ import annotations
 
@@ -6,17 +6,23 @@ import ast
 import math
 import operator
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partialmethod
 from numbers import Integral, Real
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from quanvex.errors import QuanvexError
 
 MAX_SYMBOLS = 100_000
 MAX_TERMS = 10_000
 MAX_DEGREE = 16
+
+# NumPy and PyTorch both have each under this name.
+FUNCTIONS = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "tanh", "sqrt", "exp", "log", "abs")
 
 
 class Symbol(NamedTuple):
@@ -37,15 +43,40 @@ class Declaration(NamedTuple):
     token: str = ""  # unique to one call of `weights`, so that a circuit can refuse to mix two calls
 
 
-Monomial = tuple[Symbol, ...]  # a product of symbols, sorted; the empty one is the number 1
+class Call(NamedTuple):
+    """A factor of an angle that is no polynomial: one of `FUNCTIONS` of an angle, or a power of one."""
+
+    kind: str  # This is "f", and with `text` it sorts calls among symbols.
+    text: str
+    function: str  # or "pow"
+    argument: Angle
+    exponent: float = 1.0
+
+    def write(self, argument: str, format_number: Callable[[float], str]) -> str:
+        if self.function != "pow":
+            return f"{self.function}({argument})"
+        sign = "-" if self.exponent < 0 else ""
+        return f"({argument})**({sign}{format_number(abs(self.exponent))})"
+
+    def apply(self, value: Any) -> Any:
+        """Apply the function to a number, an array or a tensor."""
+        if self.function == "pow":
+            return value**self.exponent if hasattr(value, "shape") else np.float64(value) ** self.exponent
+        if isinstance(value, Real | np.ndarray):
+            return getattr(np, self.function)(value)
+        return getattr(value, self.function)()
+
+
+Monomial = tuple[Symbol | Call, ...]  # a product, sorted; the empty one is the number 1
 
 
 @dataclass(frozen=True, eq=False)
 class Angle:
-    """A gate's parameter: a polynomial in the inputs and weights, in radians.
+    """A gate's parameter: an expression of the inputs and weights, in radians.
 
     Get angles from `qx.inputs` and `qx.weights`, and combine them with numbers and each other by `+`, `-`, `*`,
-    division by a number and whole powers. Equal polynomials compare equal.
+    `/` and `**`. For qubits, NumPy's `sin`, `cos`, `tan`, `arcsin`, `arccos`, `arctan`, `tanh`, `sqrt`, `exp`, `log`
+    and `abs` take them too. Equal polynomials compare equal.
 
     Args:
         terms: The sorted (monomial, coefficient) pairs whose sum is the angle. Without any, the angle is 0.
@@ -79,7 +110,16 @@ class Angle:
     @property
     def symbols(self) -> frozenset[Symbol]:
         """The inputs and weights that occur in the angle."""
-        return frozenset(symbol for monomial, _ in self.terms for symbol in monomial)
+        symbols: set[Symbol] = set()
+        for monomial, _ in self.terms:
+            for factor in monomial:
+                symbols |= factor.argument.symbols if isinstance(factor, Call) else {factor}
+        return frozenset(symbols)
+
+    @property
+    def calls(self) -> list[Call]:
+        """The factors that keep the angle from being a polynomial, without those within them."""
+        return [factor for monomial, _ in self.terms for factor in monomial if isinstance(factor, Call)]
 
     @property
     def constant(self) -> float:
@@ -101,20 +141,41 @@ class Angle:
     def value(self, x: Any, w: Any) -> Any:
         """Evaluate the angle at inputs `x` and weights `w`: numbers, tensors or anything that adds and multiplies."""
         values = {"x": x, "w": w}
-        products = (
-            math.prod((values[kind][number] for kind, number in monomial), start=coefficient)
-            for monomial, coefficient in self.terms
-        )
+
+        def value_of(factor: Symbol | Call) -> Any:
+            if isinstance(factor, Call):
+                return factor.apply(factor.argument.value(x, w))
+            return values[factor.kind][factor.number]
+
+        products = (math.prod(map(value_of, monomial), start=coefficient) for monomial, coefficient in self.terms)
         return sum(products) + 0.0  # a float even if there are no terms
 
-    def bound(self, weights: Sequence[float]) -> Angle:
-        """Return the angle with these numbers in place of its weights."""
-        terms = []
-        for monomial, coefficient in self.terms:
-            input_factors = tuple(symbol for symbol in monomial if symbol.kind == "x")
-            weight_product = math.prod(float(weights[number]) for kind, number in monomial if kind == "w")
-            terms.append((input_factors, coefficient * weight_product))
-        return _collect(terms, frozenset())
+    def replaced(self, replacements: Mapping[Any, Angle | float]) -> Angle:
+        """Return the angle with these angles or numbers in place of some of its symbols or calls."""
+
+        def replacement(factor: Symbol | Call) -> Angle:
+            if factor in replacements:
+                return Angle.of(replacements[factor])
+            if isinstance(factor, Call):
+                return factor.argument.replaced(replacements).called(factor.function, factor.exponent)
+            return Angle((((factor,), 1.0),))
+
+        products = (math.prod(map(replacement, monomial), start=Angle.of(number)) for monomial, number in self.terms)
+        return sum(products, Angle())
+
+    def called(self, function: str, exponent: float = 1.0) -> Angle:
+        """Return one of `FUNCTIONS` of the angle, or for "pow" its power."""
+        call = Call("f", "", function, Angle(self.terms), exponent)
+        if self.symbols:
+            call = call._replace(text=call.write(self.exact(), _exact_number))
+            return Angle((((call,), 1.0),), self.declarations)
+        with np.errstate(all="ignore"):  # `_collect` refuses what is not finite.
+            return _collect([((), float(call.apply(self.constant)))], self.declarations)
+
+    # NumPy calls the method of a function's name on any object.
+    sin, cos, tan, arcsin, arccos, arctan, tanh, sqrt, exp, log, __abs__ = (
+        partialmethod(lambda angle, function: angle.called(function), function) for function in FUNCTIONS
+    )
 
     def __add__(self, other: Angle | float) -> Angle:
         other = Angle.of(other)
@@ -147,19 +208,26 @@ class Angle:
 
     def __truediv__(self, other: Angle | float) -> Angle:
         divisor = Angle.of(other)
-        if divisor.symbols or not divisor.constant:
-            raise QuanvexError(f"An angle can only be divided by a number other than 0, not by {divisor}.")
+        if divisor.symbols:
+            return self * divisor.called("pow", -1.0)
+        if not divisor.constant:
+            raise QuanvexError("An angle cannot be divided by 0.")
         terms = [(monomial, coefficient / divisor.constant) for monomial, coefficient in self.terms]
         return _collect(terms, self.declarations)
 
     def __rtruediv__(self, other: float) -> Angle:
         return Angle.of(other) / self
 
-    def __pow__(self, other: Angle | int) -> Angle:
+    def __pow__(self, other: Angle | float) -> Angle:
         power = Angle.of(other)
-        if power.symbols or power.constant not in range(MAX_DEGREE + 1):
-            raise QuanvexError(f"An angle can only be raised to a whole power from 0 to {MAX_DEGREE}, not {power}.")
+        if power.symbols:
+            return (power * self.called("log")).called("exp")
+        if power.constant not in range(MAX_DEGREE + 1):
+            return self.called("pow", power.constant)
         return math.prod([self] * int(power.constant), start=Angle.of(1))
+
+    def __rpow__(self, other: float) -> Angle:
+        return Angle.of(other) ** self
 
     def __bool__(self) -> bool:
         return bool(float(self))
@@ -176,8 +244,8 @@ class Angle:
     def __float__(self) -> float:
         if self.symbols:
             raise QuanvexError(
-                f"{self} has no value until the layer runs. Angles are sums and products: "
-                "apply other functions to the data, before the layer."
+                f"{self} has no value until the layer runs. For a function of it, use NumPy's and not that of "
+                f"`math`: {', '.join(FUNCTIONS)}."
             )
         return self.constant
 
@@ -186,14 +254,28 @@ class Angle:
 
     __repr__ = __str__
 
-    def exact(self, name: Callable[[Symbol], str] = str) -> str:
-        """Return text that `parse_angle` reads back with no digit lost. `name` writes each symbol."""
-        return self._format(_exact_number, name)
+    def exact(self, name: Callable[[Symbol], str] = str, call: Callable[[Call, str], str] | None = None) -> str:
+        """Return text that `parse_angle` reads back with no digit lost.
 
-    def _format(self, format_number: Callable[[float], str], format_symbol: Callable[[Symbol], str] = str) -> str:
+        For another language, `name` writes each symbol, and `call` each call, given its argument's text.
+        """
+        return self._format(_exact_number, name, call)
+
+    def _format(
+        self,
+        format_number: Callable[[float], str],
+        format_symbol: Callable[[Symbol], str] = str,
+        format_call: Callable[[Call, str], str] | None = None,
+    ) -> str:
+        def format_factor(factor: Symbol | Call) -> str:
+            if isinstance(factor, Symbol):
+                return format_symbol(factor)
+            argument = factor.argument._format(format_number, format_symbol, format_call)
+            return format_call(factor, argument) if format_call else factor.write(argument, format_number)
+
         text = ""
         for monomial, coefficient in self.terms:
-            factors = [format_symbol(symbol) for symbol in monomial]
+            factors = [format_factor(factor) for factor in monomial]
             magnitude = format_number(abs(coefficient))
             if magnitude != "1" or not factors:
                 factors.insert(0, magnitude)
@@ -313,11 +395,13 @@ def parse_angle(text: str, names: dict[str, Angle]) -> Angle:
                 return names[name]
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -read(operand)
+            case ast.Call(func=ast.Name(id=function), args=[argument], keywords=[]) if function in FUNCTIONS:
+                return read(argument).called(function)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](read(left), read(right))
         raise QuanvexError(
             f"In the angle {text!r}, {ast.unparse(node)!r} is not a number, pi, a declared input (x0, x1, ...) "
-            "or weight (w0, w1, ...), or a sum or product of these."
+            f"or weight (w0, w1, ...), a sum, product or power of these, or one of {', '.join(FUNCTIONS)}."
         )
 
     try:

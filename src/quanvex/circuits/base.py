@@ -15,6 +15,7 @@ from quanvex.circuits.observables import Observable, parse_observable
 from quanvex.errors import QuanvexError, unknown
 
 MAX_WIRES = 1024
+AMPLITUDES = "amplitudes"  # the gate that loads a state, with any numbers of values and of wires
 
 
 class Gate(NamedTuple):
@@ -39,7 +40,20 @@ class Gate(NamedTuple):
     wires: tuple[int, ...]
 
     def __str__(self) -> str:
+        if self.name == AMPLITUDES:
+            return f"{self.name}({self.values_in_brief}; {', '.join(map(str, self.wires))})"
         return f"{self.name}({', '.join(map(str, self.angles + self.wires))})"
+
+    @property
+    def values_in_brief(self) -> str:
+        """The angles, or the first and the last of many."""
+        shown = [self.angles[0], "…", self.angles[-1]] if len(self.angles) > 3 else self.angles
+        return ", ".join(map(str, shown))
+
+    @property
+    def entangles(self) -> bool:
+        """Whether it is a gate that can entangle its wires. Loading amplitudes counts as encoding."""
+        return len(self.wires) > 1 and self.name not in ("swap", AMPLITUDES)
 
 
 class BaseCircuit:
@@ -69,6 +83,7 @@ class BaseCircuit:
     WIRE: ClassVar[str]  # what a wire is called: "qubit" or "mode"
     GATES: ClassVar[dict[str, tuple[int, int]]]  # by name, each gate's number of angles and of wires
     LETTERS: ClassVar[str]  # the letters that observables are written in
+    TAKES_FUNCTIONS: ClassVar[bool] = False  # in its angles
 
     wires: int
     n_inputs: int
@@ -91,13 +106,7 @@ class BaseCircuit:
 
     def add(self, name: str, angles: Sequence[Angle | float], wires: Sequence[int]) -> Self:
         """Append the gate called `name`, so that `add("ry", [angle], [0])` does what `ry(angle, 0)` does."""
-        if name not in self.GATES:
-            raise unknown("gate", name, self.GATES)
-        n_angles, n_wires = self.GATES[name]
-        if len(angles) != n_angles or len(wires) != n_wires:
-            raise QuanvexError(
-                f"{name} takes {n_angles} angle(s) and {n_wires} wire(s), but got {len(angles)} and {len(wires)}."
-            )
+        self._check_sizes(name, len(angles), wires)
         for wire in wires:
             if not isinstance(wire, Integral) or not 0 <= wire < self.wires:
                 raise QuanvexError(
@@ -106,9 +115,22 @@ class BaseCircuit:
         if len(set(wires)) < len(wires):
             raise QuanvexError(f"{name} needs different {self.WIRE}s, but got {list(wires)}.")
         gate = Gate(name, tuple(map(Angle.of, angles)), tuple(map(int, wires)))
+        if not self.TAKES_FUNCTIONS and any(angle.calls for angle in gate.angles):
+            raise QuanvexError(
+                f"A photonic gate takes sums and products, but got {gate}. Apply other functions before the layer."
+            )
         self.declare(gate.angles)
         self.gates += (gate,)
         return self
+
+    def _check_sizes(self, name: str, angles: int, wires: Sequence[int]) -> None:
+        if name not in self.GATES:
+            raise unknown("gate", name, self.GATES)
+        n_angles, n_wires = self.GATES[name]
+        if angles != n_angles or len(wires) != n_wires:
+            raise QuanvexError(
+                f"{name} takes {n_angles} angle(s) and {n_wires} wire(s), but got {angles} and {len(wires)}."
+            )
 
     def expect(self, *observables: str) -> Self:
         """Add one output for each observable: its expectation value after the last gate.
@@ -116,15 +138,18 @@ class BaseCircuit:
         Args:
             *observables: For qubits, Pauli products such as "Z0" or "X2 Z3". For modes, a photon number "N0" or a
                 quadrature "X0" or "P0". Each may also be a weighted sum, such as "0.5 Z0 + 0.5 Z1".
+                For qubits, a term may be a plain number, and "P(q0=1, q4=0)" is the probability of those bits.
 
         Returns:
             This circuit.
         """
-        parsed = tuple(parse_observable(text, self.LETTERS) for text in observables)
-        for observable in parsed:
-            if max(observable.wires) >= self.wires:
+        return self._read([parse_observable(text, self.LETTERS) for text in observables])
+
+    def _read(self, observables: Sequence[Observable]) -> Self:
+        for observable in observables:
+            if not observable.wires <= set(range(self.wires)):
                 raise QuanvexError(f"The observable '{observable}' needs {self.WIRE}s from 0 to {self.wires - 1}.")
-        self.observables += parsed
+        self.observables += tuple(observables)
         return self
 
     def declare(self, angles: Iterable[Angle]) -> None:
@@ -178,6 +203,8 @@ class BaseCircuit:
             match gate:
                 case [str(name), *arguments]:
                     n_angles, _ = cls.GATES.get(name.lower(), (0, 0))  # `add` reports an unknown name
+                    if name.lower() == AMPLITUDES:  # Its values are text, and its wires whole numbers.
+                        n_angles = sum(1 for argument in arguments if not isinstance(argument, int))
                     angles = [parse_angle(str(text), names) for text in arguments[:n_angles]]
                     circuit.add(name.lower(), angles, arguments[n_angles:])
                 case _:

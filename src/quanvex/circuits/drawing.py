@@ -1,7 +1,9 @@
 """A circuit as text."""
 
-from quanvex.circuits.base import BaseCircuit, Gate
+from quanvex.circuits.base import AMPLITUDES, BaseCircuit, Gate
+from quanvex.errors import listing
 
+_MOST_OBSERVABLES = 32
 _PAGE_WIDTH = 110  # in characters
 _MARKS = {"cx": ["●", "X"], "cz": ["●", "●"], "swap": ["╳", "╳"], "cswap": ["●", "╳", "╳"]}  # noqa: RUF001
 _PHOTONIC_LABELS = {"displace": "D", "squeeze": "S", "beamsplit": "BS", "rotate": "R", "kerr": "K"}
@@ -28,7 +30,7 @@ def draw(circuit: BaseCircuit) -> str:
             blocks[-1][line] += column.get(line, "").center(width, filler)
 
     paragraphs = ["\n".join(line.rstrip() for line in block) for block in blocks]
-    paragraphs.append("reads " + ", ".join(map(str, circuit.observables)))
+    paragraphs.append(f"reads {listing(circuit.observables, _MOST_OBSERVABLES)}")
     return "\n\n".join(paragraphs)
 
 
@@ -54,10 +56,12 @@ def _labels(gate: Gate) -> list[str]:
     """Return what to write on each of the gate's wires."""
     if gate.name in _MARKS:
         return _MARKS[gate.name]
+    if gate.name == AMPLITUDES:
+        return [f"Ψ({gate.values_in_brief})", *["Ψ"] * (len(gate.wires) - 1)]
     angles = f"({', '.join(map(str, gate.angles))})" if gate.angles else ""
     if gate.name in _PHOTONIC_LABELS:
         label = _PHOTONIC_LABELS[gate.name]
         return [label + angles, label] if len(gate.wires) == 2 else [label + angles]
-    if gate.name.startswith("cr"):
+    if gate.name.startswith("c"):
         return ["●", gate.name.removeprefix("c").upper() + angles]
     return [gate.name.upper() + angles]

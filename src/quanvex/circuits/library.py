@@ -336,3 +336,23 @@ def _khan_circuit(pairs: list[tuple[int, int]]) -> Circuit:
     for pair in _RING:
         circuit.cz(*pair)
     return circuit.expect("Z0")
+
+
+def bloch_readout(circuit: Circuit) -> Circuit:
+    """Return a copy of a circuit that reads X, Y and Z on each qubit, as the projected kernel does.
+
+    Args:
+        circuit: A qubit circuit, whose own observables are dropped.
+
+    Returns:
+        A circuit with three outputs for each qubit.
+
+    Examples:
+        >>> import quanvex as qx
+        >>> print(*qx.circuits.bloch_readout(qx.Circuit(1).h(0)).observables)
+        X0 Y0 Z0
+    """
+    if not isinstance(circuit, Circuit):
+        raise QuanvexError(f"A projected kernel needs a qx.Circuit of qubits, but got a {type(circuit).__name__}.")
+    observables = (f"{letter}{qubit}" for qubit in range(circuit.qubits) for letter in "XYZ")
+    return circuit.rebuilt(circuit.gates, []).expect(*observables)

@@ -18,7 +18,8 @@ from quanvex.errors import QuanvexError, extra
 _PENNYLANE_NAMES = {
     **{"h": "Hadamard", "x": "PauliX", "y": "PauliY", "z": "PauliZ", "s": "S", "t": "T", "p": "PhaseShift"},
     **{"rx": "RX", "ry": "RY", "rz": "RZ", "u": "U3", "crx": "CRX", "cry": "CRY", "crz": "CRZ"},
-    **{"cx": "CNOT", "cz": "CZ", "swap": "SWAP", "cswap": "CSWAP"},
+    **{"cx": "CNOT", "cz": "CZ", "swap": "SWAP", "cswap": "CSWAP", "cy": "CY", "ch": "CH"},
+    "cp": "ControlledPhaseShift",
 }
 _WITHOUT_EFFECT = ("Identity", "Barrier", "GlobalPhase", "Snapshot", "WireCut")
 # How strongly a word in an argument's name suggests weights (positive) or inputs (negative). The first pattern that

@@ -47,7 +47,7 @@ def to_qasm(circuit: BaseCircuit, weights: Sequence[float] | None = None) -> str
 
     def format_angle(angle: Angle) -> str:
         if weights is not None:
-            angle = angle.bound(weights)
+            angle = angle.replaced({Symbol("w", number): float(value) for number, value in enumerate(weights)})
         return angle.exact(lambda symbol: names[symbol])
 
     lines = [OPENING, "OPENQASM 3.0;", 'include "stdgates.inc";']

@@ -1,17 +1,25 @@
 """The qubit circuit."""
 
-from typing import Self
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 from quanvex.circuits.angles import Angle
-from quanvex.circuits.base import BaseCircuit
+from quanvex.circuits.base import AMPLITUDES, BaseCircuit
+from quanvex.circuits.controlled import controlled_gates
+from quanvex.circuits.observables import MAX_PROBABILITY_QUBITS, Probability, pauli_sum_of_matrix
+from quanvex.errors import QuanvexError
+
+MAX_AMPLITUDE_QUBITS = 16
 
 # Each gate's number of angles and of wires.
 GATES = {
     **dict.fromkeys(["h", "x", "y", "z", "s", "t"], (0, 1)),
     **dict.fromkeys(["rx", "ry", "rz", "p"], (1, 1)),
     "u": (3, 1),
-    **dict.fromkeys(["cx", "cz", "swap"], (0, 2)),
-    **dict.fromkeys(["crx", "cry", "crz"], (1, 2)),
+    **dict.fromkeys(["cx", "cy", "cz", "ch", "swap"], (0, 2)),
+    **dict.fromkeys(["crx", "cry", "crz", "cp"], (1, 2)),
+    "cu": (3, 2),
     "cswap": (0, 3),
 }
 
@@ -38,6 +46,7 @@ class Circuit(BaseCircuit):
     WIRE = "qubit"
     GATES = GATES
     LETTERS = "XYZ"
+    TAKES_FUNCTIONS = True
 
     def __init__(self, qubits: int) -> None:
         super().__init__(qubits)
@@ -46,6 +55,82 @@ class Circuit(BaseCircuit):
     def qubits(self) -> int:
         """The number of qubits."""
         return self.wires
+
+    def amplitudes(self, values: Iterable[Angle | float], qubits: Iterable[int]) -> Self:
+        """Load real values as the state of some qubits, which no gate may have touched yet.
+
+        Args:
+            values: Up to 2^n angles for n qubits, usually inputs. They are padded with zeros and divided by their norm.
+                If all are zero, the state is |0...0>, and their gradient is zero.
+            qubits: Up to 16 qubits. The first is the highest bit of a value's place, as in PennyLane.
+
+        Returns:
+            This circuit.
+
+        Examples:
+            >>> import torch
+            >>> import quanvex as qx
+            >>> circuit = qx.Circuit(2).amplitudes(qx.inputs(3), range(2)).probs(0, 1)
+            >>> qx.nn.QuantumLayer(circuit)(torch.tensor([[0.0, 3.0, 4.0]])).round(decimals=4).abs()
+            tensor([[0.0000, 0.3600, 0.6400, 0.0000]])
+        """
+        if not isinstance(values, Iterable) or not isinstance(qubits, Iterable):
+            raise QuanvexError("amplitudes takes a list of values and a list of qubits, as in amplitudes(x, range(4)).")
+        return self.add(AMPLITUDES, list(values), list(qubits))
+
+    def probs(self, *qubits: int) -> Self:
+        """Add 2^n outputs: the probability of each outcome of reading n qubits, of which the first is the highest bit.
+
+        Without any, it reads every qubit. At most 10 are read together.
+        """
+        read = qubits or tuple(range(self.qubits))
+        if len(read) == 1 and isinstance(read[0], Iterable):
+            read = tuple(read[0])
+        if len(read) > MAX_PROBABILITY_QUBITS:
+            raise QuanvexError(f"Probabilities are of at most {MAX_PROBABILITY_QUBITS} qubits, but got {len(read)}.")
+        return self._read([Probability(read, bits) for bits in itertools.product((0, 1), repeat=len(read))])
+
+    def hermitian(self, matrix: Any, *qubits: int) -> Self:
+        """Add one output: the expectation value of a Hermitian matrix, such as a projector, on up to five qubits.
+
+        The first qubit is the highest bit of the matrix's index. The circuit keeps it as a sum of Pauli products.
+        """
+        return self._read([pauli_sum_of_matrix(matrix, qubits)])
+
+    def controlled(
+        self, name: str, angles: Sequence[Angle | float], wires: Sequence[int], *, on: dict[int, int]
+    ) -> Self:
+        """Append any gate, as `add` takes it, so that it acts only where the qubits in `on` have their bits.
+
+        This is also what measuring those qubits does, if the results only switch the gate.
+
+        Examples:
+            >>> import quanvex as qx
+            >>> print(*qx.Circuit(2).controlled("ry", [0.5], [1], on={0: 0}).gates)
+            x(0) cry(0.5, 0, 1) x(0)
+        """
+        Circuit(self.qubits).add(name, angles, wires)
+        if name == AMPLITUDES or set(on) & set(wires) or not set(on.values()) <= {0, 1}:
+            raise QuanvexError(f"{name} on {list(wires)} cannot be controlled by {on}: give other qubits, with 0 or 1.")
+        flips = [("x", [], [qubit]) for qubit, bit in on.items() if not bit]
+        gates = [*flips, *controlled_gates(name, [Angle.of(angle) for angle in angles], list(wires), list(on)), *flips]
+        grown = self.rebuilt(self.gates)  # Nothing changes unless every gate is accepted.
+        for gate in gates:
+            grown.add(*gate)
+        vars(self).update(vars(grown))
+        return self
+
+    def _check_sizes(self, name: str, angles: int, wires: Sequence[int]) -> None:
+        if name != AMPLITUDES:
+            super()._check_sizes(name, angles, wires)
+            return
+        loaded = sum(len(gate.wires) for gate in self.gates if gate.name == AMPLITUDES)
+        if not wires or loaded + len(wires) > MAX_AMPLITUDE_QUBITS:
+            raise QuanvexError(f"Amplitudes are loaded on 1 to {MAX_AMPLITUDE_QUBITS} qubits in all.")
+        if not 1 <= angles <= 2 ** len(wires):
+            raise QuanvexError(f"{len(wires)} qubit(s) take 1 to {2 ** len(wires):,} amplitudes, but got {angles:,}.")
+        if used := [gate for gate in self.gates if set(gate.wires).intersection(wires)]:
+            raise QuanvexError(f"Amplitudes are the first thing on their qubits, but {used[0]} comes before them.")
 
     def h(self, qubit: int) -> Self:
         """Append a Hadamard gate."""
@@ -95,6 +180,14 @@ class Circuit(BaseCircuit):
         """Append a controlled X (CNOT) gate."""
         return self.add("cx", [], [control, target])
 
+    def cy(self, control: int, target: int) -> Self:
+        """Append a controlled Y gate."""
+        return self.add("cy", [], [control, target])
+
+    def ch(self, control: int, target: int) -> Self:
+        """Append a controlled Hadamard gate."""
+        return self.add("ch", [], [control, target])
+
     def cz(self, control: int, target: int) -> Self:
         """Append a controlled Z gate."""
         return self.add("cz", [], [control, target])
@@ -114,6 +207,14 @@ class Circuit(BaseCircuit):
     def crz(self, angle: Angle | float, control: int, target: int) -> Self:
         """Append RZ(angle) on `target`, applied where `control` is |1>."""
         return self.add("crz", [angle], [control, target])
+
+    def cp(self, angle: Angle | float, control: int, target: int) -> Self:
+        """Append the controlled phase gate diag(1, 1, 1, exp(i angle))."""
+        return self.add("cp", [angle], [control, target])
+
+    def cu(self, theta: Angle | float, phi: Angle | float, lam: Angle | float, control: int, target: int) -> Self:
+        """Append U3 on `target`, applied where `control` is |1>, with the phase at which its first entry is real."""
+        return self.add("cu", [theta, phi, lam], [control, target])
 
     def cswap(self, control: int, first: int, second: int) -> Self:
         """Append a controlled SWAP (Fredkin) gate."""

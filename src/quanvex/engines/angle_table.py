@@ -1,16 +1,18 @@
 """Angle expressions, packed for evaluation on a batch by PyTorch and by the kernels."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from quanvex.circuits import Angle
+from quanvex.circuits.angles import Symbol
 from quanvex.engines.kernels.arithmetic import product_table
 
 
 class AngleTable:
-    """A list of angles, each held as a sum of products of symbols.
+    """A list of polynomial angles, each held as a sum of products of symbols.
 
     The symbols are numbered with the `n_inputs` inputs first and the weights after them. Calling the table evaluates
     it with PyTorch. The kernels evaluate it from `code` and `coefficients`, which `product_table` describes.
@@ -22,7 +24,9 @@ class AngleTable:
         for angle in angles:
             terms = []
             for monomial, coefficient in angle.terms:
-                terms.append((coefficient, [first_symbol[kind] + number for kind, number in monomial]))
+                terms.append(
+                    (coefficient, [first_symbol[kind] + number for kind, number in cast(list[Symbol], monomial)])
+                )
             sums.append(terms)
         self.code, self.coefficients = product_table(sums)
 

@@ -24,7 +24,7 @@ def plan_visits(program: Program, lane_bits: int) -> Array:
     rows = 1 << (program.bits - lane_bits)
     schedule, masks = np.array(program.schedule), program.masks
     chunk_rows = max(min(rows, _LEAST_CHUNK_ROWS), rows // _MOST_CHUNKS)
-    rows_in_use = 1  # the rest of the state is still zero
+    rows_in_use = max(1, 1 << program.loaded_bits >> lane_bits)  # the rest of the state is still zero
     tables = [np.empty((0, 3), np.int64)]
     for sweep, span in _sweeps([masks[operation] for operation in schedule], chunk_rows << lane_bits):
         first_rows = _groups(span, rows // chunk_rows) * chunk_rows

@@ -14,12 +14,14 @@ from quanvex.engines.fock import Fock
 from quanvex.engines.gaussian import Gaussian
 from quanvex.engines.optics import is_gaussian, prune_gates
 from quanvex.engines.polynomial import Polynomial
+from quanvex.engines.prepared import Prepared, repeats_products
+from quanvex.engines.preparing import needs_preparing
 from quanvex.engines.program import compile_circuit
 from quanvex.engines.statevector import StateVector
 from quanvex.errors import QuanvexError
 
 # An engine that maps inputs (batch, n_inputs) and weights (n_weights,) to outputs (batch, n_outputs).
-RowEngine = StateVector | Density | Gaussian | Fock
+RowEngine = StateVector | Density | Prepared | Gaussian | Fock
 
 _GATES_WITH_SIZE = ("displace", "squeeze", "kerr")  # their first parameter is a size, and no periodic angle
 _SIZE_RANGE = 0.1
@@ -45,6 +47,8 @@ def row_engine(circuit: BaseCircuit, cutoff: int | None = None, depolarising: fl
     if cutoff is not None:
         raise QuanvexError("A cutoff is for photonic circuits. Leave it out for qubits.")
     assert isinstance(circuit, Circuit)
+    if needs_preparing(circuit) or repeats_products(circuit):
+        return Prepared(circuit, depolarising)
     return Density(circuit, depolarising) if depolarising else StateVector(compile_circuit(circuit))
 
 
@@ -54,7 +58,7 @@ def patch_engine(circuit: BaseCircuit, depolarising: float = 0.0) -> Polynomial 
         # Take any polynomial, since a density matrix for each patch is so costly.
         if expansion := noisy_expansion(circuit, depolarising):
             return Polynomial(expansion, circuit.n_inputs)
-    elif isinstance(circuit, Circuit):
+    elif isinstance(circuit, Circuit) and not needs_preparing(circuit):
         program = compile_circuit(circuit)
         expansion = exact_expansion(program)
         # This is the state vector's work per patch, in units of one term of the polynomial (a multiply-add): each

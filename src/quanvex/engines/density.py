@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from quanvex.circuits import Circuit, Gate
+from quanvex.circuits.observables import PAULI_MATRICES
 from quanvex.engines.pauli import rotations_of
 from quanvex.errors import QuanvexError
 
@@ -24,7 +25,6 @@ MAX_QUBITS = 10
 
 _MOST_ENTRIES = 1 << 25  # held at once
 _LETTERS = "IXYZ"
-_PAULI_MATRICES = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _ZERO_STATE = np.array([1.0, 0, 0, 1])  # the expectation values of I, X, Y and Z in |0>
 _IDENTITY = np.array([1.0, 0, 0, 0])  # the operator I, as coefficients of I, X, Y and Z
 
@@ -156,9 +156,9 @@ def _rotation_parts(axis: str) -> np.ndarray:
 
     The shape is (3, 4^k, 4^k) for k qubits, and column P of each matrix holds that part's Pauli coefficients.
     """
-    products = itertools.product(_PAULI_MATRICES, repeat=len(axis))
+    products = itertools.product(PAULI_MATRICES, repeat=len(axis))
     strings = np.array([functools.reduce(np.kron, factors) for factors in products])
-    generator = functools.reduce(np.kron, [_PAULI_MATRICES[_LETTERS.index(letter)] for letter in axis])
+    generator = functools.reduce(np.kron, [PAULI_MATRICES[_LETTERS.index(letter)] for letter in axis])
     conjugated = generator @ strings @ generator
     commutator = 1j * (generator @ strings - strings @ generator)
     parts = np.array([strings + conjugated, strings - conjugated, commutator]) / 2

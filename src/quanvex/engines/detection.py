@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from quanvex.circuits import BaseCircuit, Noise
-from quanvex.circuits.observables import Observable, Product
+from quanvex.circuits.observables import Observable, Probability, Product
 from quanvex.engines.dispatch import as_array, is_traced
 from quanvex.engines.kernels import binomial, threads
 
@@ -29,10 +30,22 @@ class Detector:
     mixing: np.ndarray  # (products, outputs)
     offsets: np.ndarray  # (outputs,)
     shots: int | None = None
+    # The outputs that are the probabilities of one reading's outcomes. They share their shots, and so add up to 1.
+    distributions: tuple[list[int], ...] = ()
 
     def __call__(self, values: Tensor) -> Tensor:
-        if self.shots:  # the gradient stays that of the exact value, which is the mean of the drawn one
-            values = sampled(values.detach(), self.shots) + (values - values.detach())
+        if not self.shots:
+            return self._mixed(values)
+        # The gradient stays that of the exact value, which is the mean of the drawn one.
+        outputs = self._mixed(sampled(values.detach(), self.shots) + (values - values.detach()))
+        if self.distributions:
+            exact = self._mixed(values)
+            for outcomes in self.distributions:
+                chances = exact[:, outcomes]
+                outputs[:, outcomes] = _frequencies(chances.detach(), self.shots) + (chances - chances.detach())
+        return outputs
+
+    def _mixed(self, values: Tensor) -> Tensor:
         if self._is_identity:
             return values
         outputs = values.movedim(1, -1) @ values.new_tensor(self.mixing) + values.new_tensor(self.offsets)
@@ -60,6 +73,15 @@ def sampled(values: Tensor, shots: int) -> Tensor:
     return torch.from_numpy(means)
 
 
+def _frequencies(chances: Tensor, shots: int) -> Tensor:
+    """Draw the outcomes' frequencies in so many shots, for (batch, outcomes, ...) chances that add up to 1 or less."""
+    listed = chances.movedim(1, -1).double().nan_to_num().clamp(min=0).cpu().numpy()
+    listed = np.concatenate([listed, np.maximum(1 - listed.sum(-1, keepdims=True), 0)], -1)
+    generator = np.random.default_rng(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+    counts = generator.multinomial(shots, listed / listed.sum(-1, keepdims=True))[..., :-1]
+    return chances.new_tensor(counts / shots).movedim(-1, 1) + 0 * chances
+
+
 @functools.lru_cache(maxsize=4)
 def _log_choose(shots: int) -> np.ndarray:
     """Return the logarithm of (shots choose k), for k from 0 to `shots`."""
@@ -72,13 +94,27 @@ def one_output_per_product(circuit: CircuitType) -> tuple[CircuitType, Detector]
 
     The detector that comes with it adds those up to the original outputs.
     """
-    products = list(dict.fromkeys(term.factors for observable in circuit.observables for term in observable.terms))
-    mixing = np.zeros((len(products), circuit.n_outputs))
+    products = dict.fromkeys(term.factors for observable in circuit.observables for term in observable.terms)
+    products.pop((), None)  # The identity is not measured.
+    places = {factors: place for place, factors in enumerate(products or [((0, "Z"),)])}
+    mixing, offsets = np.zeros((len(places), circuit.n_outputs)), np.zeros(circuit.n_outputs)
     for output, observable in enumerate(circuit.observables):
         for coefficient, factors in observable.terms:
-            mixing[products.index(factors), output] += coefficient
-    split = circuit.rebuilt(circuit.gates, [Observable((Product(1.0, factors),)) for factors in products])
-    return split, Detector(mixing, np.zeros(circuit.n_outputs))
+            if factors:
+                mixing[places[factors], output] += coefficient
+            else:
+                offsets[output] += coefficient
+    split = circuit.rebuilt(circuit.gates, [Observable((Product(1.0, factors),)) for factors in places])
+    return split, Detector(mixing, offsets)
+
+
+def _distributions(circuit: BaseCircuit) -> tuple[list[int], ...]:
+    """Sort the outputs that are probabilities by the qubits that they read. A repeated outcome counts once."""
+    readings: dict[tuple[int, ...], dict[tuple[int, ...], int]] = defaultdict(dict)
+    for output, observable in enumerate(circuit.observables):
+        if isinstance(observable, Probability):
+            readings[observable.qubits].setdefault(observable.bits, output)
+    return tuple(list(outputs.values()) for outputs in readings.values())
 
 
 def with_detection_noise(circuit: CircuitType, noise: Noise) -> tuple[CircuitType, Detector | None]:
@@ -89,12 +125,15 @@ def with_detection_noise(circuit: CircuitType, noise: Noise) -> tuple[CircuitTyp
     """
     detector = None
     if noise.shots:
+        distributions = _distributions(circuit)
         circuit, exact_detector = one_output_per_product(circuit)
-        detector = replace(exact_detector, shots=noise.shots)
+        detector = replace(exact_detector, shots=noise.shots, distributions=distributions)
     elif noise.dark_counts:
         shares = np.array([_photon_number_share(observable) for observable in circuit.observables], float)
         detector = Detector(np.eye(circuit.n_outputs), noise.dark_counts * shares)
 
+    if not (noise.readout_error or noise.photon_loss):
+        return circuit, detector
     observables = []
     for observable in circuit.observables:
         observables.append(Observable(tuple(_attenuated(term, noise) for term in observable.terms)))

@@ -31,18 +31,21 @@ def blockers(operators: Sequence[Masks]) -> list[int]:
     return sets
 
 
-def small_states_first(rotations: Sequence[Masks]) -> list[int]:
-    """Return the positions of the rotations, in an order that gives the same state and doubles it late."""
+def small_states_first(rotations: Sequence[Masks], spanned: int = 0) -> list[int]:
+    """Return the positions of the rotations, in an order that gives the same state and doubles it late.
+
+    The state has the bits of the mask `spanned` from the start.
+    """
     blocked_by = blockers(rotations)
     # What is left of each waiting rotation's flip outside the span of the flips so far.
-    directions = {position: flip for position, (flip, _) in enumerate(rotations)}
+    directions = {position: flip & ~spanned for position, (flip, _) in enumerate(rotations)}
     waiting = (1 << len(rotations)) - 1
     order = []
     while directions:
         # Of the directions that the state can take next, choose the one that most rotations wait for.
         demand = Counter(directions.values())
         ready = [direction for position, direction in directions.items() if not blocked_by[position] & waiting]
-        chosen = max(ready, key=demand.__getitem__)
+        chosen = max(ready, key=demand.__getitem__) if all(ready) else 0
         for position, direction in list(directions.items()):
             directions[position] = min(direction, direction ^ chosen)  # clears the highest bit of `chosen`
             if not directions[position] and not blocked_by[position] & waiting:

@@ -1,4 +1,4 @@
-"""Rewrite a circuit as rotations about Pauli strings, acting on |0...0>.
+"""Rewrite a circuit as rotations about Pauli strings, acting on |0...0> or on loaded amplitudes.
 
 Every gate is a product of rotations exp(-i a P / 2). Those by a multiple of pi/2 are Clifford gates, which map Pauli
 strings to Pauli strings: they are moved past the end of the circuit and into the observables, and cost nothing to run.
@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from quanvex.circuits import Angle, Circuit, Gate
+from quanvex.circuits.base import AMPLITUDES
 
 
 class Pauli(NamedTuple):
@@ -53,6 +54,7 @@ _TOFFOLI = [
     (axis, _RIGHT_ANGLE / 2 * (-1) ** axis.count("I")) for axis in ["ZII", "IZI", "IIX", "ZZI", "ZIX", "IZX", "ZZX"]
 ]
 _CX_BACKWARDS = [("IIZ", _RIGHT_ANGLE), ("IXI", _RIGHT_ANGLE), ("IXZ", -_RIGHT_ANGLE)]
+_CZ = [("ZI", _RIGHT_ANGLE), ("IZ", _RIGHT_ANGLE), ("ZZ", -_RIGHT_ANGLE)]
 _FIXED_GATES: dict[str, list[tuple[str, float]]] = {
     "h": [("Z", math.pi), ("Y", _RIGHT_ANGLE)],
     "x": [("X", math.pi)],
@@ -61,7 +63,9 @@ _FIXED_GATES: dict[str, list[tuple[str, float]]] = {
     "s": [("Z", _RIGHT_ANGLE)],
     "t": [("Z", _RIGHT_ANGLE / 2)],
     "cx": [("ZI", _RIGHT_ANGLE), ("IX", _RIGHT_ANGLE), ("ZX", -_RIGHT_ANGLE)],
-    "cz": [("ZI", _RIGHT_ANGLE), ("IZ", _RIGHT_ANGLE), ("ZZ", -_RIGHT_ANGLE)],
+    "cz": _CZ,
+    "cy": [("ZI", _RIGHT_ANGLE), ("IY", _RIGHT_ANGLE), ("ZY", -_RIGHT_ANGLE)],
+    "ch": [("IY", -_RIGHT_ANGLE / 2), *_CZ, ("IY", _RIGHT_ANGLE / 2)],
     "swap": [("XX", _RIGHT_ANGLE), ("YY", _RIGHT_ANGLE), ("ZZ", _RIGHT_ANGLE)],
     "cswap": _CX_BACKWARDS + _TOFFOLI + _CX_BACKWARDS,
 }
@@ -74,7 +78,13 @@ def rotations_of(gate: Gate) -> list[tuple[str, Angle]]:
     if gate.name == "u":
         theta, phi, lam = gate.angles
         return [("Z", lam), ("Y", theta), ("Z", phi)]
+    if gate.name == "cu":
+        theta, phi, lam = gate.angles
+        parts = [("cp", lam), ("cry", theta), ("cp", phi)]
+        return [rotation for name, angle in parts for rotation in rotations_of(Gate(name, (angle,), gate.wires))]
     (angle,) = gate.angles
+    if gate.name == "cp":
+        return [("ZI", angle / 2), ("IZ", angle / 2), ("ZZ", -angle / 2)]
     letter = "Z" if gate.name == "p" else gate.name[-1].upper()
     if len(gate.wires) == 1:
         return [(letter, angle)]
@@ -108,19 +118,32 @@ class _CliffordFrame:
                 row[anticommuting] = generator.times(row[anticommuting])
 
 
-def pauli_form(circuit: Circuit) -> tuple[list[Rotation], list[PauliTerm]]:
-    """Return the rotations that can affect the readout, in time order, and the terms to read after them."""
+def loaded_qubits(circuit: Circuit) -> list[int]:
+    """Return the qubits that start from amplitudes, with the highest bit of their joint index first."""
+    return [qubit for gate in circuit.gates if gate.name == AMPLITUDES for qubit in gate.wires]
+
+
+def pauli_form(circuit: Circuit, *, whole_state: bool = False) -> tuple[list[Rotation], list[PauliTerm]]:
+    """Return the rotations that can affect the readout, in time order, and the terms to read after them.
+
+    With `whole_state`, every rotation is kept and nothing is read.
+    """
+    loaded = sum(1 << qubit for qubit in loaded_qubits(circuit))
     frame = _CliffordFrame(circuit.qubits)
     rotations: list[Rotation] = []
     for gate in circuit.gates:
+        if gate.name == AMPLITUDES:
+            continue
         for letters, angle in rotations_of(gate):
             factors = [(wire, letter) for wire, letter in zip(gate.wires, letters, strict=True) if letter != "I"]
             right_angles = angle.constant / _RIGHT_ANGLE
             if angle.symbols or abs(right_angles - round(right_angles)) > 1e-14:
-                _append_or_fuse(rotations, Rotation(frame.conjugate(factors), angle))
+                _append_or_fuse(rotations, Rotation(frame.conjugate(factors), angle), loaded)
             else:
                 for _ in range(round(right_angles) % 4):
                     frame.absorb_right_angle(factors)
+    if whole_state:
+        return [rotation for rotation in rotations if rotation.angle.terms], []
     terms = [
         PauliTerm(output, term.coefficient, frame.conjugate(term.factors))
         for output, observable in enumerate(circuit.observables)
@@ -129,8 +152,11 @@ def pauli_form(circuit: Circuit) -> tuple[list[Rotation], list[PauliTerm]]:
     return _light_cone(rotations, terms), terms
 
 
-def _append_or_fuse(rotations: list[Rotation], new: Rotation) -> None:
-    """Append a rotation, or add its angle to an earlier one about the same axis if all in between commute with it."""
+def _append_or_fuse(rotations: list[Rotation], new: Rotation, loaded: int) -> None:
+    """Append a rotation, or add its angle to an earlier one about the same axis if all in between commute with it.
+
+    The qubits in the mask `loaded` do not start in |0>.
+    """
     for position in reversed(range(len(rotations))):
         axis, angle = rotations[position]
         if (axis.x, axis.z) == (new.axis.x, new.axis.z):  # the same string, perhaps with the opposite sign
@@ -139,7 +165,7 @@ def _append_or_fuse(rotations: list[Rotation], new: Rotation) -> None:
         if not axis.commutes(new.axis):
             break
     else:
-        if not new.axis.x:  # a string of Zs that commutes back to the start is a global phase on |0...0>
+        if not (new.axis.x or new.axis.z & loaded):  # Zs that commute back to |0...0> are a global phase.
             return
     rotations.append(new)
 

@@ -11,12 +11,13 @@ room, nor does the imaginary part of a real circuit, and preparing a product sta
 `ordering.py` puts off each doubling for as long as it can.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from quanvex.circuits import Angle, Circuit
 from quanvex.engines.ordering import Masks, blockers, small_states_first
-from quanvex.engines.pauli import Pauli, pauli_form
+from quanvex.engines.pauli import Pauli, loaded_qubits, pauli_form
 
 _MINUS_I = Pauli(phase=3)
 
@@ -41,23 +42,25 @@ class ReadoutTerm(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """A compiled qubit circuit: start from v = (1), apply the steps, and add up the terms."""
+    """A compiled qubit circuit: start from v = (1) or from loaded amplitudes, apply the steps, and add up the terms."""
 
     steps: tuple[Step, ...]
     terms: tuple[ReadoutTerm, ...]
     n_inputs: int
     n_weights: int
     n_outputs: int
+    loaded_bits: int = 0  # The amplitudes fill the first 2^loaded_bits entries.
+    imaginary: Masks | None = None  # If the whole state is wanted and can be complex, these masks multiply it by ±i.
 
     @property
     def bits(self) -> int:
         """The number of index bits of the final vector, which has 2^bits entries."""
-        return self.steps[-1].bits if self.steps else 0
+        return self.steps[-1].bits if self.steps else self.loaded_bits
 
     @property
     def cost(self) -> int:
         """The number of entries that one run updates or reads."""
-        total, bits = 0, 0
+        total, bits = 0, self.loaded_bits
         for operation in self.schedule:
             if operation < len(self.steps):
                 bits = self.steps[operation].bits
@@ -76,21 +79,27 @@ class Program:
         That is when the vector is long enough for its flip, and all the later steps commute with it.
         """
         n_steps = len(self.steps)
-        bits_after = [0, *(step.bits for step in self.steps)]
+        bits_after = [self.loaded_bits, *(step.bits for step in self.steps)]
         steps_before = list(range(1, n_steps + 1))  # counting the operation itself, if it is a step
         for term, blocked_by in zip(self.terms, blockers(self.masks)[n_steps:], strict=True):
             blocking_steps = blocked_by % (1 << n_steps)
-            steps_before.append(max(blocking_steps.bit_length(), bits_after.index(term.flip.bit_length())))
+            steps_before.append(max(blocking_steps.bit_length(), bisect_left(bits_after, term.flip.bit_length())))
         return sorted(range(len(steps_before)), key=steps_before.__getitem__)
 
 
-def compile_circuit(circuit: Circuit) -> Program:
-    """Compile a qubit circuit, leaving out whatever cannot affect its outputs."""
-    rotations, pauli_terms = pauli_form(circuit)
+def compile_circuit(circuit: Circuit, *, whole_state: bool = False) -> Program:
+    """Compile a qubit circuit whose angles are polynomials, leaving out whatever cannot affect its outputs.
+
+    With `whole_state` it has no outputs, and its final vectors have the overlaps of the circuit's states.
+    """
+    rotations, pauli_terms = pauli_form(circuit, whole_state=whole_state)
     basis = _XorBasis()
+    for qubit in reversed(loaded_qubits(circuit)):
+        basis.extend(2 << qubit)
+    loaded_bits = len(basis.vectors)
     steps = []
     real_forms = [_real_form(rotation.axis.times(_MINUS_I)) for rotation in rotations]
-    for position in small_states_first([(flip, sign) for flip, sign, _ in real_forms]):
+    for position in small_states_first([(flip, sign) for flip, sign, _ in real_forms], sum(basis.vectors)):
         (flip, sign, overall_sign), angle = real_forms[position], rotations[position].angle
         basis.extend(flip)
         _, coordinates = basis.reduce(flip)
@@ -101,7 +110,11 @@ def compile_circuit(circuit: Circuit) -> Program:
         outside, coordinates = basis.reduce(flip)
         if not outside:  # otherwise it moves the state to where it has no amplitude, and reads 0
             terms.append(ReadoutTerm(coordinates, basis.parities(sign), output, overall_sign * coefficient))
-    return Program(tuple(steps), tuple(terms), circuit.n_inputs, circuit.n_weights, circuit.n_outputs)
+    flip, sign, _ = _real_form(_MINUS_I)
+    outside, coordinates = basis.reduce(flip)
+    imaginary = (coordinates, basis.parities(sign)) if whole_state and not outside else None
+    sizes = circuit.n_inputs, circuit.n_weights, circuit.n_outputs
+    return Program(tuple(steps), tuple(terms), *sizes, loaded_bits, imaginary)
 
 
 def _real_form(pauli: Pauli) -> tuple[int, int, int]:

@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 from quanvex.circuits import Angle, Circuit, Gate, inputs
+from quanvex.engines.preparing import needs_preparing
 
 MOST_POINTS = 3**9
 
@@ -146,6 +147,8 @@ def factored_circuit(circuit: Circuit) -> tuple[Series, Circuit] | None:
 
     Every gate stays as it is written, since noise and devices depend on that.
     """
+    if needs_preparing(circuit):
+        return None
     rotation_angles = []
     for gate in circuit.gates:
         pieces = _rotations_per_angle(gate)
@@ -169,7 +172,7 @@ def factored_circuit(circuit: Circuit) -> tuple[Series, Circuit] | None:
 
 def _rotations_per_angle(gate: Gate) -> int:
     """Return 2 for a controlled rotation, which is two rotations by half its angle, and otherwise 1."""
-    return 2 if gate.name.startswith("cr") else 1
+    return 2 if gate.name.startswith(("cr", "cu")) else 1
 
 
 def waves(angles: Tensor, degree: int) -> Tensor:

@@ -50,24 +50,38 @@ class StateVector:
             self._angles.coefficients / (2 * math.tau),  # the kernel takes half-angles, in turns
         )
 
-    def __call__(self, x: Tensor, w: Tensor) -> Tensor:
-        """Return the (batch, n_outputs) values at inputs (batch, n_inputs) and weights (n_weights,)."""
+    def __call__(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
+        """Return the (batch, n_outputs) values at inputs (batch, n_inputs) and weights (n_weights,).
+
+        A program that loads amplitudes also needs those, as `start` of (batch, 2^loaded_bits) with rows of norm 1.
+        """
         if is_traced():
-            return self.plain(x, w)
-        return self.fused(x, w) if x.is_cpu else self.adjoint(x, w)
+            return self.plain(x, w, start)
+        return self.fused(x, w, start) if x.is_cpu else self.adjoint(x, w, start)
 
-    def plain(self, x: Tensor, w: Tensor) -> Tensor:
+    def plain(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
         """Compute the outputs with PyTorch operations under autograd, which keeps a state for each gate."""
-        return plain_statevector.expectations(self.program, self._angles(x, w))
+        return plain_statevector.expectations(self.program, self._angles(x, w), _or_nothing(start, x))
 
-    def adjoint(self, x: Tensor, w: Tensor) -> Tensor:
+    def adjoint(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
         """Compute the outputs with PyTorch operations, in memory that grows with neither depth nor batch size."""
-        return _Adjoint.apply(self._angles(x, w), self.program)
+        return _Adjoint.apply(self._angles(x, w), _or_nothing(start, x), self.program)
 
-    def fused(self, x: Tensor, w: Tensor) -> Tensor:
+    def fused(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
         """Compute the outputs with the CPU kernel."""
-        will_differentiate = torch.is_grad_enabled() and (x.requires_grad or w.requires_grad)
-        return _Fused.apply(x, w, self, will_differentiate)
+        start = _or_nothing(start, x)
+        will_differentiate = torch.is_grad_enabled() and (x.requires_grad or w.requires_grad or start.requires_grad)
+        return _Fused.apply(x, w, start, self, will_differentiate)
+
+    def states(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
+        """Return the (batch, 2^bits) final vectors. The kernel makes them on a CPU, unless gradients are wanted."""
+        start = _or_nothing(start, x)
+        will_differentiate = torch.is_grad_enabled() and (x.requires_grad or w.requires_grad or start.requires_grad)
+        if is_traced() or will_differentiate or not x.is_cpu:
+            return plain_statevector.final_state(self.program, self._angles(x, w), start)
+        _, blocks = self.forward_arrays(as_array(x), as_array(w), as_array(start), keeps_states=True)
+        by_sample = blocks.reshape(len(blocks), self._rows, -1, 1 << self._lane_bits).transpose(0, 2, 1, 3)
+        return torch.from_numpy(by_sample.reshape(-1, 1 << self.program.bits)[: len(x)])
 
     def _require_memory(self, itemsize: int) -> int:
         """Return how many threads have room for a state and its adjoint each, and raise if not even one has."""
@@ -80,24 +94,26 @@ class StateVector:
             )
         return free // needed
 
-    def forward_arrays(self, x: Array, w: Array, will_differentiate: bool) -> tuple[Array, Array]:
-        """Run the kernel forwards. Return the outputs, and the final states: none unless keeping them saves time."""
-        blocks = self._count_blocks(x)
-        fits = blocks * self._rows * LANES * x.itemsize <= _MOST_KEPT_BYTES
-        keeps = will_differentiate and fits and self._passes >= _LEAST_PASSES_KEPT
-        final_states = np.empty((blocks if keeps else 0, self._rows, LANES), x.dtype)
+    def gains_from_states(self, x: Array) -> bool:
+        """Say whether the backward pass is quicker with the final states kept."""
+        fits = self._count_blocks(x) * self._rows * LANES * x.itemsize <= _MOST_KEPT_BYTES
+        return fits and self._passes >= _LEAST_PASSES_KEPT
+
+    def forward_arrays(self, x: Array, w: Array, start: Array, *, keeps_states: bool) -> tuple[Array, Array]:
+        """Run the kernel forwards. Return the outputs, and the final states or none."""
+        final_states = np.empty((self._count_blocks(x) if keeps_states else 0, self._rows, LANES), x.dtype)
         y = np.zeros((len(x), self.program.n_outputs), x.dtype)
         unused = y  # an array of the right type, so that both directions share one compiled kernel
-        self._launch(False, self._count_tasks(x), x, w, (final_states, y, unused, unused))
+        self._launch(False, self._count_tasks(x), (x, w, start), (final_states, y, unused, unused, unused))
         return y, final_states
 
-    def backward_arrays(self, x: Array, w: Array, final_states: Array, d_y: Array) -> tuple[Array, Array]:
-        """Run the kernel backwards, and return the gradients of the inputs and of the weights."""
+    def backward_arrays(self, x: Array, w: Array, start: Array, final_states: Array, d_y: Array) -> list[Array]:
+        """Run the kernel backwards, and return the gradients of the inputs, of the weights and of `start`."""
         tasks = self._count_tasks(x)
-        d_x = np.zeros(x.shape, x.dtype)
+        d_x, d_start = np.zeros(x.shape, x.dtype), np.empty(start.shape, x.dtype)
         d_w = np.zeros((tasks, len(w)), x.dtype)
-        self._launch(True, tasks, x, w, (final_states, d_y, d_x, d_w))
-        return d_x, d_w.sum(0)
+        self._launch(True, tasks, (x, w, start), (final_states, d_y, d_x, d_w, d_start))
+        return [d_x, d_w.sum(0), d_start]
 
     def _count_blocks(self, x: Array) -> int:
         return math.ceil(len(x) / (LANES >> self._lane_bits))
@@ -108,48 +124,57 @@ class StateVector:
             return min(tasks, self._require_memory(x.itemsize))
         return tasks
 
-    def _launch(self, backward: bool, tasks: int, x: Array, w: Array, last_arguments: tuple[Array, ...]) -> None:
+    def _launch(self, backward: bool, tasks: int, given: tuple[Array, ...], last_arguments: tuple[Array, ...]) -> None:
+        dtype = given[0].dtype
         # Unlike Numba, NumPy asks for huge pages, which spare a large state thousands of page faults at every call.
-        room = np.empty((tasks, 2, (self._rows + 1) * LANES), x.dtype)
-        arguments = backward, *self._tables, _SIGNS[x.dtype], x, w, room, *last_arguments
+        room = np.empty((tasks, 2, (self._rows + 1) * LANES), dtype)
+        arguments = backward, *self._tables, _SIGNS[dtype], *given, room, *last_arguments
         threads.launch(rotations.run, rotations.run_threaded, tasks, arguments)
+
+
+def _or_nothing(start: Tensor | None, x: Tensor) -> Tensor:
+    return x.new_empty(x.shape[0], 0) if start is None else start
 
 
 class _Fused(torch.autograd.Function):
     """`StateVector.plain`, with the kernel for its forward and backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, engine: StateVector, will_differentiate: bool) -> Tensor:
-        y, final_states = engine.forward_arrays(as_array(x), as_array(w), will_differentiate)
-        ctx.save_for_backward(x, w, torch.from_numpy(final_states))
+    def forward(ctx: Any, x: Tensor, w: Tensor, start: Tensor, engine: StateVector, will_differentiate: bool) -> Tensor:
+        inputs = as_array(x)
+        keeps_states = will_differentiate and engine.gains_from_states(inputs)
+        y, final_states = engine.forward_arrays(inputs, as_array(w), as_array(start), keeps_states=keeps_states)
+        ctx.save_for_backward(x, w, start, torch.from_numpy(final_states))
         ctx.engine = engine
         return torch.from_numpy(y)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> Any:
-        x, w, final_states = ctx.saved_tensors
+        saved = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
-            return *differentiable_gradients(ctx.engine.plain, (x, w), d_y), None, None
-        d_x, d_w = ctx.engine.backward_arrays(as_array(x), as_array(w), as_array(final_states), as_array(d_y))
-        return torch.from_numpy(d_x), torch.from_numpy(d_w), None, None
+            return *differentiable_gradients(ctx.engine.plain, saved[:3], d_y), None, None
+        gradients = ctx.engine.backward_arrays(*map(as_array, saved), as_array(d_y))
+        return *map(torch.from_numpy, gradients), None, None
 
 
 class _Adjoint(torch.autograd.Function):
     """`plain_statevector.expectations` in chunks of the batch, with the adjoint method for its backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, angles: Tensor, program: Program) -> Tensor:
-        ctx.save_for_backward(angles)
+    def forward(ctx: Any, angles: Tensor, start: Tensor, program: Program) -> Tensor:
+        ctx.save_for_backward(angles, start)
         ctx.program = program
         ctx.chunk_rows = max(1, _PLAIN_ENTRIES >> program.bits)
-        return torch.cat([plain_statevector.expectations(program, chunk) for chunk in angles.split(ctx.chunk_rows)])
+        chunks = zip(angles.split(ctx.chunk_rows), start.split(ctx.chunk_rows), strict=True)
+        return torch.cat([plain_statevector.expectations(program, *chunk) for chunk in chunks])
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> Any:
-        (angles,) = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
             plain = functools.partial(plain_statevector.expectations, ctx.program)
-            return *differentiable_gradients(plain, (angles,), d_y), None
-        chunks = zip(angles.split(ctx.chunk_rows), d_y.split(ctx.chunk_rows), strict=True)
-        d_angles = [plain_statevector.angle_gradients(ctx.program, chunk, d_chunk) for chunk, d_chunk in chunks]
-        return torch.cat(d_angles), None
+            return *differentiable_gradients(plain, ctx.saved_tensors, d_y), None
+        chunks = zip(*(tensor.split(ctx.chunk_rows) for tensor in (*ctx.saved_tensors, d_y)), strict=True)
+        d_angles, d_start = zip(
+            *(plain_statevector.adjoint_gradients(ctx.program, *chunk) for chunk in chunks), strict=True
+        )
+        return torch.cat(d_angles), torch.cat(d_start), None

@@ -257,4 +257,4 @@ def _any_circuit(layers: Sequence[Layer]) -> bool:
 
 
 def _entangles(circuit: BaseCircuit) -> bool:
-    return any(len(gate.wires) > 1 and gate.name != "swap" for gate in circuit.gates)
+    return any(gate.entangles for gate in circuit.gates)

@@ -1,10 +1,20 @@
-"""PyTorch layers: the two that run a circuit, and the classical ones that plans use beside those of `torch.nn`."""
+"""PyTorch layers: those that run a circuit, and the classical ones that plans use beside those of `torch.nn`."""
 
 from quanvex.nn.backbones import Backbone
 from quanvex.nn.bayesian import BayesianLinear
 from quanvex.nn.dense import QuantumLayer
 from quanvex.nn.fitted import Components, MinMax, Standardise
-from quanvex.nn.parts import Affine, ChannelsLast, HeLinear, OneLogit, PhotonReadout, PoolingConv2d, QuanvBank
+from quanvex.nn.machines import Bandwidth, KernelMachine, StateLayer
+from quanvex.nn.parts import (
+    Affine,
+    ChannelsLast,
+    HeLinear,
+    LogShares,
+    OneLogit,
+    PhotonReadout,
+    PoolingConv2d,
+    QuanvBank,
+)
 from quanvex.nn.quanv import Quanv2d
 from quanvex.nn.vision import AttentionPool, Augment, MeanPool, SqueezeExcite, Tokens, WithMirror
 
@@ -13,10 +23,13 @@ __all__ = [
     "AttentionPool",
     "Augment",
     "Backbone",
+    "Bandwidth",
     "BayesianLinear",
     "ChannelsLast",
     "Components",
     "HeLinear",
+    "KernelMachine",
+    "LogShares",
     "MeanPool",
     "MinMax",
     "OneLogit",
@@ -27,6 +40,7 @@ __all__ = [
     "QuanvBank",
     "SqueezeExcite",
     "Standardise",
+    "StateLayer",
     "Tokens",
     "WithMirror",
 ]

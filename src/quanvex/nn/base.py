@@ -31,9 +31,16 @@ class CircuitLayer(torch.nn.Module):
 
     _run_uncompiled: ClassVar[Any] = None  # `_check_and_run`, hidden from `torch.compile`
 
-    def __init__(self, circuit: BaseCircuit, device: torch.device | str | None, dtype: torch.dtype | None) -> None:
+    def __init__(
+        self,
+        circuit: BaseCircuit,
+        device: torch.device | str | None,
+        dtype: torch.dtype | None,
+        spread: float | None = None,
+    ) -> None:
         super().__init__()
-        require_readable(circuit)
+        self._spread = spread
+        self._require_usable(circuit)
         self.circuit = copy.copy(circuit)
         weight = torch.empty(circuit.n_weights, device=device, dtype=dtype)
         if circuit.n_weights:
@@ -41,6 +48,9 @@ class CircuitLayer(torch.nn.Module):
         else:
             self.register_buffer("weight", weight, persistent=False)
         self.reset_parameters()
+
+    def _require_usable(self, circuit: BaseCircuit) -> None:
+        require_readable(circuit)
 
     @property
     def noise(self) -> Noise:
@@ -93,12 +103,15 @@ class CircuitLayer(torch.nn.Module):
         return self._detector(values) if self._detector else values
 
     def reset_parameters(self) -> None:
-        """Draw the weights afresh, uniformly from [0, 2 pi).
+        """Draw the weights afresh, uniformly from [0, 2 pi), or around zero if the layer was given a `spread`.
 
         Those that set the size of a photonic displacement, squeezing or Kerr gate are drawn from [-0.1, 0.1).
         """
         with torch.no_grad():
-            self.weight.copy_(random_weights(self.circuit))
+            if self._spread is None:
+                self.weight.copy_(random_weights(self.circuit))
+            else:
+                self.weight.normal_(0, self._spread)
 
     def forward(self, x: Tensor) -> Tensor:
         """Run the circuit on a floating-point tensor, whose shape the layer's class describes.
@@ -110,6 +123,10 @@ class CircuitLayer(torch.nn.Module):
         if CircuitLayer._run_uncompiled is None:  # The kernels are compiled already.
             CircuitLayer._run_uncompiled = torch.compiler.disable(CircuitLayer._check_and_run)
         return CircuitLayer._run_uncompiled(self, x)
+
+    def at_weights(self, x: Tensor, weights: Tensor) -> Tensor:
+        """Run the circuit with other weights than its own. Both tensors are in float32, or both in float64."""
+        return self._run(x, weights)
 
     def _check_and_run(self, x: Tensor) -> Tensor:
         name = type(self).__name__

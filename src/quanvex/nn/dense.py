@@ -24,6 +24,7 @@ class QuantumLayer(CircuitLayer):
             Without it, a Gaussian circuit is solved exactly, and any other at a cutoff that each call raises until
             the readout has converged.
         noise: A `qx.Noise` to simulate.
+        spread: The standard deviation of starting weights around zero. By default they are uniform in [0, 2 pi).
         device: The PyTorch device of the weights.
         dtype: The precision of the weights.
 
@@ -45,10 +46,11 @@ class QuantumLayer(CircuitLayer):
         *,
         cutoff: int | None = None,
         noise: Noise | None = None,
+        spread: float | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(circuit, device, dtype)
+        super().__init__(circuit, device, dtype, spread)
         self._given_cutoff = cutoff
         self._set_noise(noise)
 

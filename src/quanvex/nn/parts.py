@@ -104,6 +104,21 @@ class PhotonReadout(nn.Module):
         return torch.cat([positive, negative], 1)
 
 
+class LogShares(nn.Module):
+    """Turn the probabilities of a circuit's first outcomes into logits, one for each of the `classes`."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+
+    @staticmethod
+    def describe(arguments: Mapping[str, Any]) -> str:
+        return f"the shares of the first {arguments['classes']} outcomes"
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return (probabilities[:, : self.classes].abs() + _TINY).log()  # Rounding can leave one just below zero.
+
+
 class OneLogit(nn.Module):
     """Turn one output, the log-odds of the `positive` class, into two logits."""
 

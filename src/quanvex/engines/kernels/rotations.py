@@ -192,6 +192,24 @@ def _collect(lanes: Array, first: int, lane_bits: int, samples: Array) -> None:
             samples[first + (lane >> lane_bits), column] += lanes[column, lane]
 
 
+@inlined
+def _load_amplitudes(amplitudes: Array, first: int, lane_bits: int, state: Array) -> None:
+    """Write the amplitudes of the samples from `first` on into the first entries of their states."""
+    for place in range(min(LANES >> lane_bits, len(amplitudes) - first)):
+        for entry in range(amplitudes.shape[1]):
+            lane = (place << lane_bits) + (entry & ((1 << lane_bits) - 1))
+            state[entry >> lane_bits, lane] = amplitudes[first + place, entry]
+
+
+@inlined
+def _read_amplitudes(state: Array, first: int, lane_bits: int, amplitudes: Array) -> None:
+    """Do the reverse of `_load_amplitudes`."""
+    for place in range(min(LANES >> lane_bits, len(amplitudes) - first)):
+        for entry in range(amplitudes.shape[1]):
+            lane = (place << lane_bits) + (entry & ((1 << lane_bits) - 1))
+            amplitudes[first + place, entry] = state[entry >> lane_bits, lane]
+
+
 @kernel
 def run(
     task: int,
@@ -207,11 +225,13 @@ def run(
     signs: Array,
     x: Array,
     w: Array,
+    start: Array,
     room: Array,
     final_states: Array,
     y: Array,
     d_x: Array,
     d_w: Array,
+    d_start: Array,
 ) -> None:
     """Compute share number `task` of `tasks` of the outputs or, if `backward`, of the gradients.
 
@@ -225,11 +245,13 @@ def run(
         code, coefficients: The `product_table` from inputs and weights to each step's half-angle, in turns.
         signs: `SIGNS`, in the precision of `x`.
         x, w: The (samples, inputs) inputs and the (weights,) weights.
+        start: The (samples, entries) first entries of the states. With no entry, they start from (1).
         room: Memory for each task's state and adjoint, as (tasks, 2, (rows + 1) * LANES).
         final_states: The (blocks, rows, LANES) final states, which are written; or, if `backward`, read. If the array
             is empty, the backward pass computes them again.
         y: The (samples, outputs) outputs, which are added to; or, if `backward`, their gradient, which is read.
         d_x, d_w: The (samples, inputs) and (tasks, weights) gradients, which are added to if `backward`.
+        d_start: The gradient of `start`, which is written if `backward`.
     """
     n_inputs, n_steps, per_block = x.shape[1], code[0], LANES >> lane_bits
     symbols, d_symbols = scratch(x, n_inputs + len(w)), scratch(x, n_inputs + len(w))
@@ -256,6 +278,7 @@ def run(
             clear(state, 0, len(state))
             for sample in range(per_block):
                 state[0, sample << lane_bits] = 1
+            _load_amplitudes(start, first, lane_bits, state)
             clear(terms, 0, len(terms))
             _visit_forwards(state, operations, visits, signs, waves, signed, wanted_terms)
         if not backward:
@@ -274,6 +297,7 @@ def run(
         clear(adjoint, 0, len(adjoint))
         clear(angles, 0, n_steps)
         _visit_backwards(state, adjoint, operations, visits, signs, waves, signed, terms, angles)
+        _read_amplitudes(adjoint, first, lane_bits, d_start)
         clear(d_symbols, 0, n_inputs)
         pull_back(code, coefficients, symbols, angles, d_symbols)
         _collect(d_symbols, first, lane_bits, d_x)
