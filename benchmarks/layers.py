@@ -1,6 +1,6 @@
 """Quanvex's layers against the general simulators, and against another checkout of Quanvex.
 
-python benchmarks/layers.py [W1] [W2] [W3] [W3-large] [W4] [W7] [noise] [--against SRC]
+python benchmarks/layers.py [W1] [W2] [W3] [W3-large] [W4] [W5] [W6] [W7] [noise] [--against SRC]
 """
 
 import argparse
@@ -15,6 +15,8 @@ import pennylane as qml
 import tensorcircuit as tc
 import torch
 from checkout import LayerCall, OtherCheckout, torch_step
+from qiskit.circuit.library import zz_feature_map
+from qiskit.quantum_info import Statevector
 from timing import ROUNDS, race
 
 import quanvex as qx
@@ -254,6 +256,98 @@ def w4(against):
         race(f"W4, cutoff {cutoff}", contestants, unchecked=[name])
 
 
+def w5(against):
+    """Time the forward and backward pass of `qcnn`'s circuit on 256 amplitudes."""
+    tc.set_backend("jax")
+    x, layer = (
+        torch.rand(64, 256),
+        qx.nn.QuantumLayer(*qx.recipes.Qcnn().plan(qx.plans.Problem(["a", "b"], 1)).circuits),
+    )
+    w, rounds = layer.weight, [("07 01 23 45 67 12 34 56", "10 32 54 76"), ("06 02 46 24", "20 64"), ("04", "04")]
+
+    def pairs(text):
+        return [(int(pair[0]), int(pair[1])) for pair in text.split()]
+
+    def convolve(v, wires):
+        a, b = wires
+        for first in (0, 9):
+            qml.U3(*v[first : first + 3], a)
+            qml.U3(*v[first + 3 : first + 6], b)
+            if not first:
+                qml.CNOT([a, b]), qml.RY(v[6], a), qml.RZ(v[7], b), qml.CNOT([b, a]), qml.RY(v[8], a), qml.CNOT([a, b])
+
+    def pool(v, wires):
+        qml.CRZ(v[15], wires), qml.X(wires[0]), qml.CRX(v[16], wires)
+
+    def blocks(w):
+        for number, (convolved, pooled) in enumerate(rounds):
+            v = w[17 * number : 17 * number + 17]
+            yield convolve, v, pairs(convolved)
+            yield pool, v, pairs(pooled)
+
+    def pennylane(x, w):
+        qml.AmplitudeEmbedding(x, range(8), normalize=True)
+        for block, v, places in blocks(w):
+            for wires in places:
+                block(v, wires)
+        return qml.probs(4)
+
+    def tensorcircuit(w, x):
+        # The gates of a block are shared, so each block is one 4x4 matrix, which is made once for all samples.
+        c = tc.Circuit(8, inputs=(x / jnp.linalg.norm(x)).astype(jnp.complex64))
+        for block, v, places in blocks(w):
+            matrix = qml.matrix(block, wire_order=[0, 1])(v, [0, 1])
+            for wires in places:
+                c.any(*wires, unitary=matrix)
+        state = c.state().reshape(16, 2, 8)
+        return (jnp.square(state.real) + jnp.square(state.imag)).sum((0, 2))
+
+    torch_node = node(pennylane, 8, "torch")
+    contestants = {
+        "Quanvex": torch_step(lambda: layer(x), w),
+        "TensorCircuit-NG, JAX jit": jax_step(jax.vmap(tensorcircuit, (None, 0)), w, x),
+        "PennyLane, torch": torch_step(lambda: torch_node(x, w), w),
+    }
+    race("W5", contestants)
+
+
+def w6(against):
+    """Time a 2,000 x 2,000 fidelity kernel between two sets, under two ZZ feature maps on eight qubits."""
+    a, b = (torch.rand(2, 2000, 8) + math.pi - 1).numpy()
+    symbols, circuit = qx.inputs(8), qx.Circuit(8)
+    for _ in range(2):
+        qx.circuits.zz_feature_map(circuit, symbols)
+
+    def pennylane(x):
+        for _ in range(2):
+            for q in range(8):
+                qml.Hadamard(q)
+                qml.PhaseShift(2 * x[q], q)
+            for q in range(7):
+                qml.IsingZZ(2 * (math.pi - x[q]) * (math.pi - x[q + 1]), [q, q + 1])
+        return qml.state()
+
+    def overlaps(states, others):
+        product = torch.as_tensor(states).to(torch.complex64).conj() @ torch.as_tensor(others).to(torch.complex64).T
+        return [product.real.square() + product.imag.square()]
+
+    def qiskit_states(rows, feature_map=zz_feature_map(8, reps=2, entanglement="linear")):  # noqa: B008
+        return np.array([Statevector(feature_map.assign_parameters(row.tolist())).data for row in rows])
+
+    torch_node, jax_node = node(pennylane, 8, "torch"), jax.jit(node(pennylane, 8, "jax"))
+    ready = [torch_node(torch.from_numpy(rows.T)).to(torch.complex64) for rows in (a, b)]
+    contestants = {
+        "Quanvex": lambda: [qx.kernel(circuit, a, b)],
+        "The bare matrix product": lambda: [ready[0].conj() @ ready[1].T],
+        "PennyLane, JAX jit": lambda: overlaps(*(np.array(jax_node(rows.T)) for rows in (a, b))),
+        "PennyLane, torch": lambda: overlaps(*(torch_node(torch.from_numpy(rows.T)) for rows in (a, b))),
+    }
+    race("W6", contestants, unchecked=["The bare matrix product"])
+    # Qiskit simulates each row on its own, as its FidelityStatevectorKernel does, so one round is enough.
+    with_qiskit = {"Quanvex": contestants["Quanvex"], "Qiskit": lambda: overlaps(qiskit_states(a), qiskit_states(b))}
+    race("W6 against Qiskit", with_qiskit, rounds=1)
+
+
 def w7(against):
     """Time the forward and backward pass of a trained 3x3 quanvolution on nine qubits."""
     images, conv = torch.rand(32, 1, 63, 63), torch.nn.Conv2d(1, 9, 3, 3)
@@ -263,7 +357,17 @@ def w7(against):
 
 
 if __name__ == "__main__":
-    workloads = {"W1": w1, "W2": w2, "W3": w3, "W3-large": w3_large, "W4": w4, "W7": w7, "noise": noise}
+    workloads = {
+        "W1": w1,
+        "W2": w2,
+        "W3": w3,
+        "W3-large": w3_large,
+        "W4": w4,
+        "W5": w5,
+        "W6": w6,
+        "W7": w7,
+        "noise": noise,
+    }
     parser = argparse.ArgumentParser(description="Time Quanvex's layers against the general simulators.")
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(workloads)}; all by default")
     parser.add_argument("--against", metavar="SRC", help="the folder src of another checkout, to time in the same run")

@@ -29,6 +29,7 @@ from quanvex.models.rehearsal import output_shape, output_width
 from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
+from quanvex.training.support_vectors import SupportVectors
 
 __all__ = [
     "MAX_CUTOFF",
@@ -49,6 +50,7 @@ __all__ = [
     "Preprocessing",
     "Problem",
     "ReusedHead",
+    "SupportVectors",
     "Tuning",
     "WeightsFile",
     "backbone",

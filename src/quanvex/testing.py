@@ -21,6 +21,7 @@ from quanvex.inference.model import Model, load
 from quanvex.models.layers import build
 from quanvex.models.plan import Plan
 from quanvex.models.settings import with_settings
+from quanvex.nn import StateLayer
 from quanvex.nn.swapping import circuit_layers
 from quanvex.progress import QUIET
 from quanvex.recipes import find_recipe
@@ -109,6 +110,10 @@ class _ExactBackend(Backend):
         return row_engine(circuit)(torch.tensor(x), torch.tensor(w)).numpy()
 
 
+def _has_states(plan: Plan) -> bool:
+    return any(layer.is_a(StateLayer) for layer in plan.layers)
+
+
 def _require(condition: object, fault: str) -> None:
     if not condition:
         raise AssertionError(fault)
@@ -189,6 +194,8 @@ class _Contract:
         kinds = {kinds_of_noise(circuit)[-1] for circuit in self._experiment.model.plan.circuits}
         if len(kinds) > 1:
             return "no kind of noise suits both qubits and photons"
+        if _has_states(self._experiment.model.plan):
+            return "a fidelity kernel takes no noise"
         (kind,) = kinds
         for member in with_settings(self.recipe, {kind: 0.1}).members(self._problem):
             with torch.random.fork_rng(devices=[]):
@@ -201,6 +208,8 @@ class _Contract:
         plan = self._experiment.model.plan
         if not all(isinstance(circuit, Circuit) for circuit in plan.circuits):
             return "backends run qubits, and a circuit is photonic"
+        if _has_states(plan):
+            return "a backend gives no states for a fidelity kernel"
         if plan.noise != Noise():
             return "the settings add noise, which an exact backend lacks"
         table = self._evaluate("backend", backend=_ExactBackend()).predictions.query("status == 'ok'")

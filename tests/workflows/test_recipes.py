@@ -14,6 +14,9 @@ ADAPTIVE = [*CONTROLS, "cnn", "random"]
 TRAINED = ["classical", "separable", "random", "linear"]
 TUNED = [*TRAINED, "front-end"]
 SMALL = {"image_size": 16, "epochs": 2}
+X, W = qx.inputs(4), qx.weights(4)
+WITH_FUNCTIONS = qx.Circuit(2).ry(np.arctan(X[0] + X[1]), 0).ry(np.sin(X[2] * X[3]), 1).cu(*W[:3], 0, 1).probs(1)
+WITH_AMPLITUDES = qx.Circuit(2).amplitudes(X, [0, 1]).ry(W[0], 0).cry(W[1], 0, 1).ch(1, 0).probs()
 
 CASES = {
     "hqcnn": ("hqcnn", SMALL | {"circuit": "chain"}, CONTROLS),
@@ -40,17 +43,27 @@ CASES = {
     "cv-qnn": ("cv-qnn", {"encoding": "squeeze-displace", "layer": "full"}, [*TRAINED, "bayesian"]),
     "cv-qnn, cut off": ("cv-qnn", {"modes": 2, "depth": 2, "cutoff": 3}, [*TRAINED, "bayesian"]),
     "cv-qnn, qubits": ("cv-qnn", {"circuit": "ry-cx"}, [*TRAINED, "bayesian"]),
+    "dressed": ("dressed", {}, TRAINED),
+    "dressed, own circuit": ("dressed", {"circuit": WITH_FUNCTIONS}, TRAINED),
+    "qcnn": ("qcnn", {"epochs": 1, "circuit": WITH_AMPLITUDES}, TRAINED),
+    "qsvm": ("qsvm", {"qubits": 3}, CONTROLS),
+    "qsvm, projected": ("qsvm", {"kernel": "projected", "circuit": WITH_FUNCTIONS}, CONTROLS),
 }
+WITHOUT = {"cv-qnn": {"backend"}, "qsvm": {"backend", "noise"}}
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_contract(case, phantoms, tiny_backbone, tmp_path):
     name, settings, controls = CASES[case]
-    settings = settings if "hqcnn" in name else tiny_backbone | settings
+    fields = qx.recipes.RECIPES[name].model_fields
+    if "backbone" in fields:
+        settings = {key: value for key, value in tiny_backbone.items() if key in fields} | settings
     # The plain cases get the whole contract. Their exports are checked in test_export.py.
     checks = [check for check in qx.testing.CHECKS if check != "export"] if case == name else ["plans", "noise"]
+    if name in ("dressed", "qcnn", "qsvm"):
+        checks = [*checks, "export"] if case == name else [*checks, "backend", "export"]
     outcomes = qx.testing.check_recipe(name, settings=settings, data=phantoms, out=tmp_path, checks=checks)
-    assert {check for check in checks if outcomes[check] != "passed"} == ({"backend"} if case == "cv-qnn" else set())
+    assert {check for check in checks if outcomes[check] != "passed"} == WITHOUT.get(case, set())
     study = qx.Run.open(tmp_path / "run")
     assert list(study.predictions["model"].unique()) == [name, *(f"{name}:{control}" for control in controls)]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from quanvex.circuits.angles import Angle, inputs, parse_angle, weights
-from quanvex.circuits.observables import Observable, parse_observable
+from quanvex.circuits.observables import Observable, Probability, parse_observable
 from quanvex.errors import QuanvexError, unknown
 
 MAX_WIRES = 1024
@@ -103,6 +103,11 @@ class BaseCircuit:
     def n_outputs(self) -> int:
         """The number of outputs, which is one for each observable."""
         return len(self.observables)
+
+    @property
+    def reads_probabilities(self) -> bool:
+        """Whether every output is the probability of an outcome, as those of `probs` are."""
+        return bool(self.observables) and all(isinstance(observable, Probability) for observable in self.observables)
 
     def add(self, name: str, angles: Sequence[Angle | float], wires: Sequence[int]) -> Self:
         """Append the gate called `name`, so that `add("ry", [angle], [0])` does what `ry(angle, 0)` does."""

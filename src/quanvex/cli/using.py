@@ -110,10 +110,13 @@ def export(
 
     Example: quanvex export runs/first --onnx model.onnx
     """
+    from quanvex.models.saved import PRIVATE
     from quanvex.workflows.export import export
 
     done = export(run, onnx=onnx, model=model, variant=variant, trust=trust)
     say(f"Wrote {done.path} ({size_text(done.size)}). ONNX Runtime agrees with PyTorch to {done.difference:.0e}.")
+    if done.private:
+        say(PRIVATE)
     if done.precision == "bfloat16":
         say("The graph is in float32. `predict` runs the backbone in bfloat16, so its probabilities differ a little.")
 

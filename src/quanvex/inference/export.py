@@ -139,6 +139,7 @@ def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
     return {
         "model": saved.label,
         "variant": saved.variant,
+        "private": saved.private,
         "classes": saved.classes,
         "threshold": threshold,
         "positive": None if positive is None else saved.classes[positive],

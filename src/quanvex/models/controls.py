@@ -16,6 +16,7 @@ from quanvex.models.plan import Branch, Plan
 from quanvex.models.rehearsal import Rehearsed, joined_shape, output_shape, rehearse, rehearse_layers
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
+from quanvex.training.support_vectors import SupportVectors
 
 Role = Literal["model", "twin", "ablation", "baseline"]
 
@@ -65,6 +66,7 @@ def classical_control(plan: Plan, twin: Plan | None = None) -> Member:
         twin: A plan that you made for the twin. By default each circuit becomes a linear map with tanh, with the same
             inputs. It has the circuit's outputs, or one for each wire if that is more and the next layer can take
             them. That map trains, even in place of a frozen circuit, wherever a gradient can reach it.
+            A kernel machine gets an RBF kernel on the circuit's inputs.
 
     Returns:
         The control.
@@ -82,6 +84,10 @@ def classical_control(plan: Plan, twin: Plan | None = None) -> Member:
         return described.changed(circuits_become="classical", noise={}, frozen_seed=None)
 
     description = CLASSICAL
+    if twin is None and isinstance(plan.learner, SupportVectors) and _any_circuit(plan.head):
+        *body, machine = (described for described in plan.head if not described.has_circuit)
+        twin = plan.changed(head=[*body, machine.changed(arguments=machine.arguments | {"kernel": "rbf"})])
+        description = "an RBF kernel in place of the circuit's, with the same inputs and as many tries"
     if twin is None:
         uncached = plan.with_circuits_uncached()
         twin = _reading_every_wire(uncached).with_layers(classical)
@@ -136,7 +142,8 @@ def random_control(plan: Plan, frozen: Plan | None = None) -> list[Member]:
         ['random']
     """
     tuned = [described for branch in plan.branches if branch.tuning for described in branch.tuning.layers]
-    trained = [described for described in [*tuned, *plan.head] if described.trains_a_circuit]
+    head = plan.head if isinstance(plan.learner, Descent) else []
+    trained = [described for described in [*tuned, *head] if described.trains_a_circuit]
     if not trained:
         return []
 
@@ -144,9 +151,9 @@ def random_control(plan: Plan, frozen: Plan | None = None) -> list[Member]:
         return described.changed(circuits_become="frozen") if described in trained else described
 
     frozen = frozen or plan.with_layers(fixed)
-    head = _rehearsed_head(frozen)
-    if not head.trains:
-        frozen = frozen.changed(head=[*frozen.head, *dense(head.shape[1], head.shape[1])])
+    rehearsed = _rehearsed_head(frozen)
+    if not rehearsed.trains:
+        frozen = frozen.changed(head=[*frozen.head, *dense(rehearsed.shape[1], rehearsed.shape[1])])
     return [Member(name="random", role="ablation", description=RANDOM, plan=frozen)]
 
 

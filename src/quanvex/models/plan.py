@@ -14,9 +14,13 @@ from quanvex.images.intensity import Window
 from quanvex.models.compiled import Precision, is_safe_in_bfloat16
 from quanvex.models.layers import Layer, describe_in_turn
 from quanvex.models.trust import Origin
+from quanvex.nn import KernelMachine
 from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
+from quanvex.training.support_vectors import SupportVectors
+
+_BESIDE_A_KERNEL_MACHINE = Descent(epochs=30, batch_size=32, learning_rate=0.002, schedule="cosine", balanced=True)
 
 
 def _refuse_modules(value: Any) -> Any:
@@ -134,7 +138,7 @@ class Plan(_Value):
     branches: list[Branch] = Field(min_length=1)
     fitted: Layers = []
     head: Layers
-    learner: Descent | ReusedHead = Field(discriminator="kind")
+    learner: Descent | ReusedHead | SupportVectors = Field(discriminator="kind")
     decision: Decision | None = None
     calibration: Literal["temperature", "prevalence"] = "temperature"
 
@@ -153,6 +157,11 @@ class Plan(_Value):
         return any(layer.has_circuit for layer in self.layers)
 
     @property
+    def is_private(self) -> bool:
+        """Say whether the trained model holds single samples' features, as a kernel machine's support vectors are."""
+        return any(layer.is_a(KernelMachine) for layer in self.layers)
+
+    @property
     def noise(self) -> Noise:
         """Return the noise that the circuits were trained under."""
         levels: dict[str, Any] = {}
@@ -168,7 +177,9 @@ class Plan(_Value):
 
     @property
     def descent(self) -> Descent:
-        """Return the gradient descent that gave the head its weights."""
+        """Return the gradient descent that gave the head its weights, or for a kernel machine that of its baseline."""
+        if isinstance(self.learner, SupportVectors):
+            return _BESIDE_A_KERNEL_MACHINE
         if isinstance(self.learner, Descent):
             return self.learner
         assert self.branches[0].tuning is not None

@@ -14,10 +14,11 @@ from quanvex.models.layers import Layer
 from quanvex.models.plan import Branch, Plan
 from quanvex.models.probation import require_reproducible
 from quanvex.models.trust import blame
-from quanvex.nn import AttentionPool, Tokens
+from quanvex.nn import AttentionPool, KernelMachine, Tokens
 from quanvex.nn.swapping import circuit_layers
 from quanvex.training.devices import separate_random_state
 from quanvex.training.learner import ReusedHead
+from quanvex.training.support_vectors import SupportVectors
 
 Shape = tuple[int, ...]
 
@@ -82,6 +83,11 @@ def rehearse(plan: Plan, classes: int) -> Plan:
     branches = [_rehearse_branch(branch, classes) for branch in plan.branches]
     fitted = rehearse_layers(plan.fitted, (1, *joined_shape(branches)))
     head = _rehearse_head(plan.head, fitted.shape, classes)
+    machines = [layer for layer in plan.layers if layer.is_a(KernelMachine)]
+    if machines != (plan.head[-1:] if isinstance(plan.learner, SupportVectors) else []):
+        raise QuanvexError(
+            "A qx.nn.KernelMachine is the last layer of a head whose learner is SupportVectors, and only that."
+        )
     if isinstance(plan.learner, ReusedHead):
         tuning = branches[0].tuning
         if tuning is None or tuning.head != head.layers or plan.fitted or len(branches) > 1:

@@ -26,6 +26,11 @@ FORMAT = 4
 INDEX = "model.json"
 CODE = "code"
 SIGNATURES = "signatures.safetensors"
+PRIVATE_MARK = "PRIVATE.txt"
+PRIVATE = (
+    "A kernel machine's support vectors are single patients' features. Keep its saved model, and any graph exported "
+    "from it, as private as the images."
+)
 
 
 class SavedModel(BaseModel):
@@ -38,6 +43,7 @@ class SavedModel(BaseModel):
     positive: str | None = None  # the run's class to detect
     reading: Reading
     plan: Plan
+    private: bool = False  # whether its weights hold single samples' features
     folds: int
     prevalence: list[float] | None = None  # This and the threshold are means over the folds.
     threshold: float | None

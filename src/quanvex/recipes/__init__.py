@@ -7,13 +7,27 @@ import quanvex as qx
 from quanvex.plans import unknown
 from quanvex.recipes.adaptive.recipe import AdaptiveHqcnn
 from quanvex.recipes.cv_qnn.recipe import CvQnn
+from quanvex.recipes.dressed import Dressed
 from quanvex.recipes.fusion.recipe import FusionVqc
 from quanvex.recipes.hqcnn.recipe import Hqcnn
 from quanvex.recipes.hybrid import Hybrid
+from quanvex.recipes.qcnn import Qcnn
+from quanvex.recipes.qsvm import Qsvm
 
-__all__ = ["RECIPES", "AdaptiveHqcnn", "CvQnn", "FusionVqc", "Hqcnn", "Hybrid", "find_recipe"]
+__all__ = [
+    "RECIPES",
+    "AdaptiveHqcnn",
+    "CvQnn",
+    "Dressed",
+    "FusionVqc",
+    "Hqcnn",
+    "Hybrid",
+    "Qcnn",
+    "Qsvm",
+    "find_recipe",
+]
 
-_BUILT_IN: list[type[qx.Recipe]] = [Hybrid, Hqcnn, AdaptiveHqcnn, FusionVqc, CvQnn]
+_BUILT_IN: list[type[qx.Recipe]] = [Hybrid, Hqcnn, AdaptiveHqcnn, FusionVqc, CvQnn, Dressed, Qcnn, Qsvm]
 RECIPES = {recipe.name: recipe for recipe in _BUILT_IN}
 
 

@@ -8,9 +8,10 @@ from torch import nn
 
 import quanvex as qx
 from quanvex.circuits import BaseCircuit
-from quanvex.plans import Choose, Descent, Layer, Preprocessing, layer
+from quanvex.plans import Branch, Choose, Descent, Layer, Preprocessing, backbone, layer
 
 FED_TO_THE_CIRCUIT = "logistic regression on what the circuit is fed"
+FRONT_END_ALONE = "the front end alone, with logistic regression on all its features"
 
 
 def patch_side(circuit: BaseCircuit) -> int:
@@ -26,6 +27,12 @@ def patch_side(circuit: BaseCircuit) -> int:
 def photograph(size: int) -> Preprocessing:
     """Return the preprocessing that pretrained networks expect."""
     return Preprocessing(size=size, channels=3, resample="bicubic")
+
+
+def pooled_features(name: str, size: int, weights: str | None, modality: str = "") -> Branch:
+    """Return the branch of a frozen backbone's features, averaged over the image."""
+    frozen = [backbone(name, size, weights=weights), layer(qx.nn.MeanPool)]
+    return Branch(preprocessing=photograph(size), modality=modality, frozen=frozen, mixed_precision=True)
 
 
 def front_descent(epochs: int, batch_size: int, **options: Any) -> Descent:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from quanvex.errors import listing
+from quanvex.models.saved import PRIVATE
 from quanvex.report import cells
 from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
@@ -37,7 +38,10 @@ def beside_the_score(experiment: ExperimentResult, run: Run) -> list[str]:
 
 
 def limits(run: Run) -> list[str]:
-    """Say what the intervals leave out, and where validation had too little. The terminal prints these too."""
+    """Say what the intervals leave out, where validation had too little, and what is private.
+
+    The terminal prints these too.
+    """
     lines = []
     if any(len(experiment.seeds) == 1 for experiment in run.experiments):
         lines.append("With a single seed, the intervals leave out the luck of training.")
@@ -65,6 +69,8 @@ def limits(run: Run) -> list[str]:
                 f"{decision.positives_needed} patients with {run.classes[decision.positive]} in each fold's validation "
                 f"set, and one has {found}. The threshold was extrapolated below them, at a cost in specificity."
             )
+    if any(member.plan.is_private for experiment in run.experiments for member in experiment.members):
+        lines.append(f"The folder model/ is private. {PRIVATE}")
     return list(dict.fromkeys(lines))
 
 

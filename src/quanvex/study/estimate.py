@@ -113,7 +113,7 @@ def _of_tuning(probes: Probes, task: TuningTask) -> CostEstimate:
 
 def _of_head(probes: Probes, task: HeadTask) -> CostEstimate:
     fold, trial, learner = probes.workspace.splits.folds[task.fold], probes.head(task), task.plan.learner
-    seconds = _SECONDS_A_TASK + (len(fold.val) + len(fold.test)) * trial.seconds_a_prediction
+    seconds = _SECONDS_A_TASK + trial.seconds_to_solve + (len(fold.val) + len(fold.test)) * trial.seconds_a_prediction
     if isinstance(learner, Descent):
         seconds += _expected_epochs(learner) * trial.seconds_an_epoch(fold)
     run_bytes = _BYTES_A_RECORDED_ROW * (len(fold.test) + task.plan.descent.epochs)

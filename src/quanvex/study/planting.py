@@ -15,6 +15,7 @@ from quanvex.models.controls import before_any_circuit
 from quanvex.models.layers import build_pretrained
 from quanvex.models.network import joined
 from quanvex.models.plan import Branch, Plan
+from quanvex.nn import KernelMachine
 from quanvex.nn.fitted import fit_in_turn
 from quanvex.study.tasks import ROWS_TO_FIT_A_FRONT
 from quanvex.study.workspace import Workspace
@@ -24,6 +25,7 @@ from quanvex.training.learner import Inputs
 
 _OUTPUT_AXES = 32  # A rule on more of the outputs' principal axes would take too many samples to learn.
 _INPUT_AXES = 128
+_LANDMARKS = 1000  # the support vectors of a kernel machine's teacher
 _LEAST_AXIS = 0.05  # of the largest
 _MIXING_POWER = 8  # It leaves a direction with nine tenths of the largest unexplained share about half the weight.
 _MOST_ROWS = 4000  # to which the teacher's rule is fitted
@@ -99,9 +101,17 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     inputs = after(fitted, features)
     batches = np.array_split(some_rows, plan.descent.count_batches(len(some_rows)))
     torch.optim.swa_utils.update_bn(map(inputs, batches), head[:end].to(device), device)
+    outputs: Inputs = after(head[:end], inputs)
+    if isinstance(machine := head[-1], KernelMachine):  # Its rules are linear in the kernel, and not in the state.
+        outputs = _kernel_values(machine, outputs, np.random.permutation(train)[:_LANDMARKS])
     if circuits:
-        return after(head[: circuits[0]], inputs), after(head[:end], inputs)
-    return workspace.features(branches_of_teacher(plan)[-1], len(fronts)), after(head[:end], inputs)
+        return after(head[: circuits[0]], inputs), outputs
+    return workspace.features(branches_of_teacher(plan)[-1], len(fronts)), outputs
+
+
+def _kernel_values(machine: KernelMachine, features: Inputs, landmarks: np.ndarray) -> Inputs:
+    support = features(landmarks)
+    return lambda rows: machine.kernel(features(rows), support)
 
 
 def _least_linear_score(fed: Inputs, outputs: Inputs, samples: int) -> np.ndarray:

@@ -7,30 +7,34 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor, nn
 
 from quanvex.data.decoding import decode, frames_of, pixels
 from quanvex.data.splits import Fold
-from quanvex.errors import DivergedError, QuanvexError
+from quanvex.errors import DivergedError, QuanvexError, size_text
 from quanvex.files import digest
 from quanvex.models.keys import key_form
 from quanvex.models.layers import Layer, build, build_frozen
 from quanvex.models.network import as_tensor
-from quanvex.models.plan import Branch
-from quanvex.models.rehearsal import joined_shape, output_shape
+from quanvex.models.plan import Branch, Plan
+from quanvex.models.rehearsal import joined_shape, output_shape, output_width
 from quanvex.models.trust import blame
 from quanvex.study.tasks import FrozenStage, HeadTask, TuningTask
 from quanvex.study.workspace import Workspace
 from quanvex.training.descent import Descent, infer
 from quanvex.training.devices import computing, seeded
 from quanvex.training.learner import FoldData
+from quanvex.training.support_vectors import MOST_ROWS, MOST_ROWS_TO_CHOOSE, SupportVectors
 
 _PROBED_IMAGES = 4
 _TIMING_SECONDS = 0.06
 _LONG_STEP_SECONDS = 1
 _ENDLESS = 10**9  # The steps of a schedule that stays at its start.
 _SECONDS_AN_EPOCH = 0.001  # for its metrics
+_SECONDS_A_PRODUCT = 2e-11
+_SECONDS_TO_SOLVE_AN_ENTRY = 2e-8
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class TrainingTrial:
     seconds_a_prediction: float  # of one sample
     weight_bytes: int
     step_bytes: int  # of weights, gradients, the optimiser's state and activations
+    seconds_to_solve: float = 0  # for a kernel machine, which takes no steps
 
     def seconds_an_epoch(self, fold: Fold) -> float:
         steps = self.learner.count_batches(len(fold.train))
@@ -84,7 +89,23 @@ class Probes:
             row = np.zeros(output_shape(plan.fitted, joined_shape(plan.branches)), np.float32)
         else:
             row = cached_row(branch)
+        if isinstance(plan.learner, SupportVectors):
+            return self._of_kernel_machine(plan, plan.learner, row)
         return self._trial(plan.head, row, plan.descent, threads=1)
+
+    def _of_kernel_machine(self, plan: Plan, learner: SupportVectors, row: np.ndarray) -> TrainingTrial:
+        """Count the entries of the kernel matrices, since blank inputs would say nothing of the solver's time."""
+        train, classes = len(self.workspace.splits.folds[0].train), len(self.workspace.samples.classes)
+        rows, to_choose = min(train, MOST_ROWS), min(train, MOST_ROWS_TO_CHOOSE)
+        width, machines = output_width(plan.head[:-1], row.shape), 1 if classes == 2 else classes
+        entries = rows**2 + 2 * len(learner.scales) * to_choose**2
+        solved = machines * (rows**2 + len(learner.scales) * len(learner.costs) * to_choose**2)
+        seconds = _SECONDS_A_PRODUCT * (width + 100) * entries + _SECONDS_TO_SOLVE_AN_ENTRY * solved
+        support_bytes = 4 * rows * width
+        needed = 8 * rows**2 + 4 * support_bytes
+        if needed > psutil.virtual_memory().available:
+            raise QuanvexError(f"This kernel machine needs {size_text(needed)} of memory. Use fewer qubits.")
+        return TrainingTrial(plan.descent, 0, _SECONDS_A_PRODUCT * width * rows, support_bytes, needed, seconds)
 
     def _trial(self, layers: list[Layer], row: np.ndarray, learner: Descent, threads: int) -> TrainingTrial:
         key = digest(key_form(layers), row.shape, str(row.dtype), learner.model_dump(), threads)

@@ -236,6 +236,7 @@ class Run:
             positive=self.positive,
             reading=self.reading,
             plan=member.plan.with_layers(_without_path),
+            private=member.plan.is_private,
             folds=len(self.folds),
             prevalence=member.rule.prevalence,
             threshold=member.rule.threshold,

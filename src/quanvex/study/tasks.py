@@ -322,8 +322,9 @@ def _trained_angles(module: nn.Module) -> np.ndarray:
 
 
 def _record(history: History, trained: nn.Module, first_angles: np.ndarray, start: float, **more: Any) -> TaskRecord:
-    if len(first_angles):
-        more["circuit_travel"] = float(np.abs(_trained_angles(trained) - first_angles).mean())
+    last_angles = _trained_angles(trained)
+    if len(last_angles):
+        more["circuit_travel"] = float(np.abs(last_angles - first_angles).mean())
     return TaskRecord(
         epochs=history.epochs,
         kept=history.kept,

@@ -19,7 +19,7 @@ from quanvex.errors import listing
 from quanvex.files import as_csv, as_json, cache_root, require_space, write
 from quanvex.models.compiled import Precision
 from quanvex.models.recipe import Problem, Recipe
-from quanvex.models.saved import CODE, FORMAT, INDEX
+from quanvex.models.saved import CODE, FORMAT, INDEX, PRIVATE, PRIVATE_MARK
 from quanvex.models.trust import is_trusted, trusted_code
 from quanvex.models.user_code import UserCode
 from quanvex.notes import Note, NoteKind
@@ -128,6 +128,8 @@ class RunUpdate:
                 folder.remove_pages()
             folder.samples.save(workspace.samples, workspace.splits)
             self._copy_code()
+            if self._is_private:  # The mark comes before any of those weights do.
+                write(folder.models / PRIVATE_MARK, f"{PRIVATE}\n")
             experiments = self._as_stored(manifest)
             tasks = pending_tasks(workspace, experiments, self.seeds)  # Until now, another command could write.
             executor.run(tasks, self.probes, reporter)
@@ -161,6 +163,10 @@ class RunUpdate:
             return False
         same_release = manifest.versions["quanvex"] == self._fresh.versions["quanvex"]
         return same_release and all((self.workspace.folder.path / name).is_file() for name in [*RESULTS, *PAGES])
+
+    @property
+    def _is_private(self) -> bool:
+        return any(member.plan.is_private for experiment in self.experiments for member in experiment.members)
 
     def _as_stored(self, manifest: Manifest) -> list[Experiment]:
         return [as_stored(manifest, experiment) for experiment in self.experiments]

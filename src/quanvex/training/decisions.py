@@ -118,10 +118,13 @@ class Decision(BaseModel):
         return max(0, int(np.count_nonzero(chances <= 1 - self.confidence)) - 1)
 
     def _extrapolated(self, scores: np.ndarray, positive: np.ndarray, patients: int) -> float:
-        """Go below the lowest of too few positives, to a tolerance bound that takes their log-odds to be normal."""
+        """Go below the lowest of too few positives, by the step in a normal law from its sensitivity to the wanted.
+
+        The step is in standard deviations of the other samples' log-odds, of which there are more.
+        """
         assert self.sensitivity is not None and self.confidence is not None
         odds = special.logit(np.clip(scores, 1e-30, 1 - 1e-7))
-        spread = max((odds[side].std(ddof=1) for side in (positive, ~positive) if side.sum() > 1), default=np.inf)
-        depth = special.ndtri(min(self.sensitivity, _HIGHEST_SENSITIVITY))
-        depth += special.ndtri(self.confidence) / math.sqrt(patients)
-        return float(min(special.expit(odds[positive].mean() - depth * spread), scores[positive].min()))
+        at_the_lowest = (1 - self.confidence) ** (1 / patients)
+        step = special.ndtri(min(self.sensitivity, _HIGHEST_SENSITIVITY)) - special.ndtri(at_the_lowest)
+        spread = odds[~positive].std() if np.count_nonzero(~positive) > 1 else odds.std()
+        return float(min(special.expit(odds[positive].min() - step * spread), scores[positive].min()))

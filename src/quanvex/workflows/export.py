@@ -19,12 +19,14 @@ class Export:
         size: Its bytes.
         difference: The largest difference in a probability between ONNX Runtime and PyTorch, in the export's check.
         precision: The least precision in which `predict` runs this model. The graph is always in float32.
+        private: Whether the graph holds single patients' features, as a kernel machine's does.
     """
 
     path: Path
     size: int
     difference: float
     precision: Precision = "float32"
+    private: bool = False
 
 
 def export(
@@ -59,4 +61,4 @@ def export(
     content, difference = to_onnx(trained)
     outputs.write(path.name, content)
     is_reduced = any(branch.precision == "bfloat16" for branch in trained.saved.plan.branches)
-    return Export(path, len(content), difference, "bfloat16" if is_reduced else "float32")
+    return Export(path, len(content), difference, "bfloat16" if is_reduced else "float32", trained.saved.private)

@@ -35,7 +35,14 @@ from quanvex.plans import (
     random_control,
     separable_control,
 )
-from quanvex.recipes.shared import FED_TO_THE_CIRCUIT, front_descent, normalised, photograph, rate_and_batch_size
+from quanvex.recipes.shared import (
+    FED_TO_THE_CIRCUIT,
+    front_descent,
+    normalised,
+    photograph,
+    pooled_features,
+    rate_and_batch_size,
+)
 
 
 def alone(modality: str) -> str:
@@ -123,10 +130,9 @@ class FusionVqc(qx.Recipe):
         return [layer(qx.nn.Standardise, width), layer(qx.nn.Components, width, count=self.circuit.n_inputs)]
 
     def _branch(self, problem: Problem, modality: str, name: str, weights: str | None) -> Branch:
-        preprocessing = photograph(self.image_size)
         if not self.fine_tune:
-            frozen = [backbone(name, self.image_size, weights=weights), layer(qx.nn.MeanPool)]
-            return Branch(preprocessing=preprocessing, modality=modality, frozen=frozen, mixed_precision=True)
+            return pooled_features(name, self.image_size, weights, modality)
+        preprocessing = photograph(self.image_size)
         network = backbone(name, self.image_size, weights=weights, trained_share=self.fine_tune, rate_scale=0.2)
         layers = [layer(qx.nn.Augment, mirror=self.mirror), network, layer(qx.nn.MeanPool)]
         width = output_width(layers, preprocessing.shape)
