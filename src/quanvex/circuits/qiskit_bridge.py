@@ -1,34 +1,38 @@
 """Convert circuits from Qiskit, and to it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from quanvex.circuits import angles
-from quanvex.circuits.angles import Angle
 from quanvex.circuits.observables import format_pauli_sum, parse_observable
-from quanvex.circuits.qubit import GATES, Circuit
+from quanvex.circuits.qiskit_reading import InstructionReader
+from quanvex.circuits.qubit import Circuit
+from quanvex.circuits.steps import assemble, without_final_measurements
 from quanvex.errors import QuanvexError, extra, listing
 
-_WITHOUT_EFFECT = ("id", "delay", "global_phase")
 
-
-def from_qiskit(circuit: Any, *, inputs: Iterable[Any], observables: Any) -> Circuit:
+def from_qiskit(circuit: Any, *, inputs: Iterable[Any], observables: Any = (), probs: Iterable[int] = ()) -> Circuit:
     """Convert a Qiskit `QuantumCircuit` to a `qx.Circuit`. This needs the `qiskit` extra.
 
     Gates that Quanvex lacks are replaced by their definitions. Barriers, and measurements at the end, are left out.
+    A measurement midway is deferred, and adds a qubit if its own is changed afterwards, or is read in X or Y. So does
+    a reset. The parameters of `raw_feature_vector` become amplitudes.
 
-    After transpiling, text names the qubits of the original circuit and follows them through the layout. An operator
-    as wide as the transpiled circuit is on its qubits, as in Qiskit's Estimator, so give it `apply_layout` first.
+    After transpiling, text and `probs` name the qubits of the original circuit and follow them through the layout. An
+    operator as wide as the transpiled circuit is on its qubits, as in Qiskit's Estimator, so give it `apply_layout`.
 
     Args:
-        circuit: The `QuantumCircuit`. Its angles must be sums and products of its parameters.
+        circuit: The `QuantumCircuit`.
         inputs: The parameters that take the data, in order. The others become the weights, in Qiskit's order.
-        observables: One observable or a list of them, each a `SparsePauliOp`, a `Pauli`, or text such as "Z0".
-            Qiskit's labels end with qubit 0, so `SparsePauliOp("IZ")` is "Z0".
+        observables: One observable or a list of them, each a `SparsePauliOp`, a `Pauli`, an `Operator`, a NumPy matrix,
+            or text such as "Z0" or "P(q0=1)". Qiskit's labels end with qubit 0, so `SparsePauliOp("IZ")` is "Z0".
+        probs: Qubits whose 2^n probabilities are outputs too. The first is the highest bit, as in `Circuit.probs`.
 
     Returns:
-        A circuit on the same qubits, with one output for each observable.
+        A circuit on the same qubits and any ancillas, with one output for each observable and then the probabilities.
 
     Examples:
         >>> import quanvex as qx
@@ -47,14 +51,17 @@ def from_qiskit(circuit: Any, *, inputs: Iterable[Any], observables: Any) -> Cir
     symbols = dict(zip(input_parameters, angles.inputs(len(input_parameters)), strict=True))
     symbols.update(zip(weight_parameters, angles.weights(len(weight_parameters)), strict=True))
 
-    converted = Circuit(circuit.num_qubits)
-    converted.declare(symbols.values())
-    _append_gates(converted, circuit.remove_final_measurements(inplace=False), range(circuit.num_qubits), symbols, "")
+    qubits = circuit.num_qubits
+    steps = InstructionReader(symbols).steps(circuit, range(qubits), range(circuit.num_clbits))
 
-    if not isinstance(observables, list | tuple):
-        observables = [observables]
-    layout = circuit.layout.final_index_layout() if circuit.layout else list(range(converted.qubits))
-    return converted.expect(*(_observable_text(observable, converted.qubits, layout) for observable in observables))
+    observables = list(observables) if isinstance(observables, list | tuple) else [observables]
+    layout = circuit.layout.final_index_layout() if circuit.layout else list(range(qubits))
+    if read := list(probs) if isinstance(probs, Iterable) else [probs]:
+        observables += map(str, Circuit(len(layout)).probs(*read).observables)
+    if not observables:
+        raise QuanvexError("from_qiskit needs something to read: give observables, probs or both.")
+    texts = [_observable_text(observable, qubits, layout) for observable in observables]
+    return assemble(qubits, symbols.values(), without_final_measurements(steps), texts)
 
 
 def _check_inputs(inputs: list[Any], circuit: Any, qiskit: Any) -> None:
@@ -72,53 +79,21 @@ def _check_inputs(inputs: list[Any], circuit: Any, qiskit: Any) -> None:
         raise QuanvexError(f"The inputs {listing(absent, 4)} are not the circuit's. Give its own Parameter objects.")
 
 
-def _append_gates(target: Circuit, source: Any, wires: Sequence[int], symbols: dict[Any, Angle], inside: str) -> None:
-    """Append the gates of the `QuantumCircuit` `source`, with its qubit k on `wires[k]`.
-
-    `inside` names the outermost gate whose definition is being expanded, for messages.
-    """
-    for instruction in source.data:
-        name = instruction.name
-        qubits = [wires[source.find_bit(qubit).index] for qubit in instruction.qubits]
-        if instruction.is_standard_gate() and name in GATES:
-            target.add(name, [_to_angle(value, symbols, name) for value in instruction.params], qubits)
-            continue
-        if instruction.is_directive() or name in _WITHOUT_EFFECT:
-            continue
-        definition = None if instruction.clbits else getattr(instruction.operation, "definition", None)
-        if definition is None:
-            raise QuanvexError(f"The gate {name!r}{inside} is not supported, and is not made of gates that are.")
-        _append_gates(target, definition, qubits, symbols, inside or f", inside {name!r},")
-
-
-def _to_angle(value: Any, symbols: dict[Any, Angle], gate: str) -> Angle:
-    """Convert a number, or a `ParameterExpression` that is a polynomial. `gate` is named if it is none."""
-    if not getattr(value, "parameters", None):
-        return Angle.of(float(value))
-    import sympy  # comes with PyTorch
-
-    parameters = list(value.parameters)
-    angle = Angle()
-    try:
-        polynomial = sympy.Poly(value.sympify(), *(parameter.sympify() for parameter in parameters))
-        for powers, coefficient in polynomial.terms():
-            term = Angle.of(float(coefficient))
-            for parameter, power in zip(parameters, powers, strict=True):
-                term *= symbols[parameter] ** power
-            angle += term
-    except (sympy.PolynomialError, TypeError):
-        raise QuanvexError(f"The angle {value} of {gate!r} is not supported: angles are sums and products.") from None
-    return angle
-
-
 def _observable_text(operator: Any, qubits: int, layout: list[int]) -> str:
     """Write an observable as text for `expect`. Qubit k from before transpiling ends up on qubit `layout[k]`."""
     if isinstance(operator, str):
         return _apply_layout(str(parse_observable(operator, "XYZ")), layout)
     info = extra("qiskit.quantum_info", "qiskit")
+    if isinstance(operator, info.Operator | np.ndarray):
+        matrix = np.asarray(operator)
+        if matrix.shape not in [(2**width, 2**width) for width in (qubits, len(layout))]:
+            raise QuanvexError(f"On {qubits} qubit(s), a matrix is {2**qubits}x{2**qubits}, but got {matrix.shape}.")
+        if not np.allclose(matrix, matrix.conj().T, atol=1e-7):
+            raise QuanvexError("An observable's matrix must be Hermitian: equal to its conjugate transpose.")
+        operator = info.SparsePauliOp.from_operator(info.Operator((matrix + matrix.conj().T) / 2), atol=0, rtol=0)
     if not isinstance(operator, info.SparsePauliOp | info.Pauli) or operator.num_qubits not in (qubits, len(layout)):
         raise QuanvexError(
-            f"An observable is a SparsePauliOp on {qubits} qubits or text such as 'Z0', not {operator!r}."
+            f"An observable is a SparsePauliOp or Operator on {qubits} qubits, or text like 'Z0', not {operator!r}."
         )
     terms = info.SparsePauliOp(operator).simplify(atol=0).to_sparse_list()
     text = format_pauli_sum((coefficient, zip(wires, letters, strict=True)) for letters, wires, coefficient in terms)
@@ -134,7 +109,7 @@ def _apply_layout(observable: str, layout: list[int]) -> str:
             raise QuanvexError(f"The observable {observable!r} names a qubit that a circuit of {len(layout)} lacks.")
         return f"{letter}{layout[qubit]}"
 
-    return re.sub(r"([XYZ])(\d+)", move, observable)
+    return re.sub(r"([XYZq])(\d+)", move, observable)
 
 
 def to_qiskit(circuit: Circuit) -> tuple[Any, list[Any]]:
@@ -145,5 +120,8 @@ def to_qiskit(circuit: Circuit) -> tuple[Any, list[Any]]:
     converted = qiskit.QuantumCircuit(circuit.qubits)
     for gate in circuit.gates:
         append = getattr(converted, gate.name)  # Qiskit's methods have our names and our order of arguments
-        append(*(angle.value(x, w) for angle in gate.angles), *gate.wires)
+        values = [angle.value(x, w) for angle in gate.angles]
+        if gate.name == "cu":  # Qiskit's has a fourth angle, a phase on the control.
+            values.append(0.0)
+        append(*values, *gate.wires)
     return converted, [*x, *w]

@@ -57,6 +57,9 @@ def circuit(
     qasm: Annotated[
         Path | None, Option(metavar="FILE", help="Write it as OpenQASM 3, with a run's trained weights.")
     ] = None,
+    inputs: Annotated[
+        str | None, Option(metavar="NUMBERS", help="With --qasm, one row of inputs to fill in, such as 0.1,0.5,0,1.")
+    ] = None,
     number: Annotated[int, Option(help="Which of a run's trained circuits, counted fold after fold.")] = 1,
     trust: options.Trust = False,
 ) -> None:
@@ -67,13 +70,19 @@ def circuit(
     from quanvex.analysis import analyse
     from quanvex.workflows.circuit import find_circuits
 
+    if inputs is not None and qasm is None:
+        raise QuanvexError("--inputs fills in the OpenQASM file, so it needs --qasm FILE.")
+    try:
+        row = None if inputs is None else [float(value) for value in inputs.split(",")]
+    except ValueError:
+        raise QuanvexError(f"--inputs takes numbers with commas between them, but got {inputs!r}.") from None
     circuits = find_circuits(source, model=model, variant=variant, trust=trust)
     if not 1 <= number <= len(circuits):
         raise QuanvexError(f"--number takes 1 to {len(circuits)} for {source}, but got {number}.")
     if qasm is None:
         say(analyse(circuits[number - 1].circuit))
         return
-    circuits[number - 1].write_qasm(qasm)
+    circuits[number - 1].write_qasm(qasm, row)
     others = f" It is circuit {number} of {len(circuits)}: --number picks another." if len(circuits) > 1 else ""
     say(f"Wrote {qasm}.{others}")
 

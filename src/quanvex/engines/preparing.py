@@ -8,19 +8,16 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor
 
-from quanvex.circuits import Angle, BaseCircuit, Circuit, Gate, inputs
+from quanvex.circuits import Angle, BaseCircuit, Circuit, inputs
+from quanvex.circuits.amplitudes import loading_angles, loading_gates, require_loadable
 from quanvex.circuits.angles import Call, Symbol
 from quanvex.circuits.base import AMPLITUDES
 from quanvex.engines.angle_table import AngleTable
 from quanvex.engines.dispatch import is_traced
 from quanvex.errors import QuanvexError
-
-MAX_QUBITS_AS_GATES = 12
 
 # The slope of these is endless where their argument is at the edge of its range, as a black or a white pixel is.
 _EDGES = {"sqrt": 0.0, "arcsin": 1.0, "arccos": 1.0}
@@ -42,10 +39,8 @@ class Preparation:
         """With `as_gates`, amplitudes are loaded by RY and CX gates."""
         self._loads = [gate for gate in circuit.gates if gate.name == AMPLITUDES]
         self._as_gates, others = as_gates, [gate for gate in circuit.gates if gate.name != AMPLITUDES]
-        if as_gates and any(len(gate.wires) > MAX_QUBITS_AS_GATES for gate in self._loads):
-            raise QuanvexError(
-                f"Amplitudes become gates, as noise and devices need, on up to {MAX_QUBITS_AS_GATES} qubits."
-            )
+        if as_gates:
+            require_loadable(self._loads)
         factors = [
             factor for gate in others for angle in gate.angles for monomial, _ in angle.terms for factor in monomial
         ]
@@ -53,13 +48,13 @@ class Preparation:
         self._columns = _Values([Angle((((factor,), 1.0),)) for factor in columns], circuit.n_inputs)
         self._amplitudes = [_Values(gate.angles, circuit.n_inputs) for gate in self._loads]
 
-        loading_angles = sum(2 ** len(gate.wires) - 1 for gate in self._loads) if as_gates else 0
-        symbols = inputs(len(columns) + loading_angles)
+        n_loading_angles = sum(2 ** len(gate.wires) - 1 for gate in self._loads) if as_gates else 0
+        symbols = inputs(len(columns) + n_loading_angles)
         renamed, unused = dict(zip(columns, symbols, strict=False)), iter(symbols[len(columns) :])
         gates = []
         for gate in self._loads:
             if as_gates:
-                gates += _loading_gates(gate.wires, [next(unused) for _ in range(2 ** len(gate.wires) - 1)])
+                gates += loading_gates(gate.wires, [next(unused) for _ in range(2 ** len(gate.wires) - 1)])
             else:
                 gates.append(gate._replace(angles=()))
         gates += [gate._replace(angles=tuple(angle.replaced(renamed) for angle in gate.angles)) for gate in others]
@@ -70,7 +65,7 @@ class Preparation:
         """Return the (batch, inputs) of `circuit`, given those of the original."""
         columns = [self._columns(x, w)]
         if self._as_gates:
-            columns += [_loading_angles(state) for state in self._states(x, w)]
+            columns += [loading_angles(state) for state in self._states(x, w)]
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
 
     def start(self, x: Tensor, w: Tensor) -> Tensor | None:
@@ -138,39 +133,3 @@ def _normalised(values: Tensor, size: int) -> Tensor:
     scaled = torch.nn.functional.pad(values / torch.where(is_blank, 1, largest), (0, size - values.shape[1]))
     scaled = torch.where(is_blank, torch.eye(1, size, dtype=values.dtype, device=values.device), scaled)
     return scaled / torch.linalg.vector_norm(scaled, dim=1, keepdim=True)
-
-
-def _loading_gates(qubits: Sequence[int], angles: Sequence[Angle]) -> list[Gate]:
-    """Return the gates of Möttönen et al., "Transformation of quantum states using uniformly controlled rotations".
-
-    Qubit k turns by an angle that depends on the k before it: 2^k RY gates, with CX between them in Gray code.
-    """
-    gates, unused = [], iter(angles)
-    for level, target in enumerate(qubits):
-        for step in range(2**level):
-            gates.append(Gate("ry", (next(unused),), (target,)))
-            if level:
-                changed_bit = (_gray(step) ^ _gray((step + 1) % 2**level)).bit_length()
-                gates.append(Gate("cx", (), (qubits[level - changed_bit], target)))
-    return gates
-
-
-def _loading_angles(states: Tensor) -> Tensor:
-    """Return the (batch, entries - 1) angles of the `_loading_gates` for real states of (batch, entries)."""
-    levels: list[Tensor] = []
-    while states.shape[1] > 1:
-        low, high = states[:, ::2], states[:, 1::2]
-        is_empty = (low == 0) & (high == 0)  # Its angle does not matter, and must not spoil the gradient.
-        low = torch.where(is_empty, 1, low)
-        levels.insert(0, 2 * torch.atan2(high, low) @ states.new_tensor(_to_gate_angles(low.shape[1])))
-        states = torch.where(is_empty, 0, (low * low + high * high).sqrt())
-    return torch.cat(levels, 1)
-
-
-@functools.cache
-def _to_gate_angles(count: int) -> np.ndarray:
-    return hadamard(count)[:, [_gray(step) for step in range(count)]] / count
-
-
-def _gray(number: int) -> int:
-    return number ^ number >> 1

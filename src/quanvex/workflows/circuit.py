@@ -21,8 +21,9 @@ class CircuitWithWeights:
     circuit: BaseCircuit
     weights: list[float] | None = None
 
-    def write_qasm(self, path: Path) -> None:
-        text, outputs = to_qasm(self.circuit, self.weights), Outputs(path.parent)
+    def write_qasm(self, path: Path, inputs: list[float] | None = None) -> None:
+        """Write the circuit as OpenQASM 3, with one row of inputs filled in if it is given."""
+        text, outputs = to_qasm(self.circuit, self.weights, inputs=inputs), Outputs(path.parent)
         outputs.require_replaceable(path.name, OPENING)
         outputs.write(path.name, text)
 
