@@ -19,6 +19,9 @@ SETTINGS = {
     "adaptive-hqcnn": {"image_size": 28, "epochs": 50},
     "fusion-vqc": {"backbone": "resnet18", "image_size": 64},
     "cv-qnn": {"backbone": "mobilenetv3", "image_size": 64},
+    "dressed": {},
+    "qcnn": {},
+    "qsvm": {},
 }
 
 

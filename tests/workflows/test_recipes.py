@@ -84,3 +84,31 @@ def test_contract(case, phantoms, tiny_backbone, tmp_path):
         assert 0 <= heat.min() <= heat.max() <= 1
         # A tensor left behind on the CPU would raise here, as it would on a GPU.
         assert model.network.to("meta")(images.to("meta")).shape == (len(files), 3)
+
+
+def test_qcnn_has_the_papers_weights_and_an_outcome_for_each_class():
+    circuits = [
+        qx.recipes.Qcnn().plan(qx.plans.Problem(list(map(str, range(count))), 99)).circuits[0]
+        for count in (2, 3, 5, 17)
+    ]
+    assert [(circuit.n_weights, circuit.n_outputs) for circuit in circuits] == [(51, 2), (49, 4), (32, 8), (15, 32)]
+    assert [circuit.observables[0].qubits for circuit in circuits[:3]] == [(4,), (0, 4), (0, 2, 4)]
+    assert qx.analyse(circuits[0], samples=2).unread_inputs == []
+
+
+def test_a_kernel_machine_is_marked_private_and_a_fidelity_kernel_refuses_noise(
+    phantoms, tiny_backbone, tmp_path, command
+):
+    small = [f"--set={name}={tiny_backbone[name]}" for name in ("backbone", "weights", "image_size", "epochs")]
+    train = ["train", phantoms, "--model", "qsvm", "--set", "qubits=2", *small, "--folds", "2", "--seeds", "0"]
+    assert "model/ is private" in command(*train, "--out", tmp_path / "run").out
+    assert "model/ is private" in (tmp_path / "run/report.html").read_text()
+    assert "single patients' features" in (tmp_path / "run/model/PRIVATE.txt").read_text()
+    assert [qx.load(tmp_path / "run", model=name).saved.private for name in ("qsvm:classical", "qsvm:linear")] == [
+        True,
+        False,
+    ]
+    assert "fidelity kernel is exact" in command(*train, "--set", "shots=10", "--out", tmp_path / "noisy").err
+    evaluate = ["evaluate", tmp_path / "run", phantoms, "--out", tmp_path / "scores"]
+    assert "fidelity kernel is exact" in command(*evaluate, "--noise").err
+    assert "Use the projected kernel" in command(*evaluate, "--backend", "pennylane:default.qubit").err

@@ -10,6 +10,7 @@ from quanvex.circuits import BaseCircuit, Circuit
 from quanvex.engines.prepared import States
 from quanvex.errors import QuanvexError, unknown
 from quanvex.nn.base import CircuitLayer
+from quanvex.nn.products import linear
 
 _BLOCK_ENTRIES = 1 << 20  # of a kernel matrix, so that what is made of a product is still in the cache
 
@@ -112,9 +113,11 @@ def _take_stored_sizes(machine: KernelMachine, state: Mapping[str, Tensor], pref
 
 def squared_overlaps(states: Tensor, others: Tensor) -> Tensor:
     """Return |<a|b>|^2 for each row a of `states` and b of `others`, which are as a `StateLayer` gives them."""
-    real, imaginary = states.chunk(2, 1)
-    times_i = torch.cat([-imaginary, real], 1)
-    return (states @ others.T).square() + (times_i @ others.T).square()
+    (real, imaginary), (other_real, other_imaginary) = states.chunk(2, 1), others.chunk(2, 1)
+    # Three real products make the complex one, where the plain way takes four.
+    of_reals, of_imaginaries = linear(real, other_real), linear(imaginary, other_imaginary)
+    of_sums = linear(real + imaginary, other_real - other_imaginary)
+    return (of_reals + of_imaginaries).square() + (of_sums - of_reals + of_imaginaries).square()
 
 
 def rbf(features: Tensor, others: Tensor) -> Tensor:

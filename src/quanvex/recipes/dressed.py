@@ -62,6 +62,9 @@ class Dressed(qx.Recipe):
     image_size: ImageSize = 224
     epochs: Epochs = 30
     learning_rate: LearningRate = 0.002
+    weight_decay: float | None = Field(
+        None, ge=0, le=100, description="Of the linear layers; none goes by the data's size"
+    )
 
     def plan(self, problem: Problem) -> Plan:
         circuit = self.circuit or dressed_circuit(self.qubits, self.depth)
@@ -80,9 +83,11 @@ class Dressed(qx.Recipe):
     def _plan_around(self, middle: list[Layer], inputs: int, outputs: int, problem: Problem) -> Plan:
         branch = pooled_features(self.backbone, self.image_size, self.weights)
         width = output_width(branch.layers, branch.preprocessing.shape)
+        # The projection has thousands of weights, which a small set would fit by heart.
+        decay = min(5.0, round(4000 / problem.samples, 2)) if self.weight_decay is None else self.weight_decay
         return Plan(
             branches=[branch],
             fitted=[layer(qx.nn.Standardise, width)],
             head=[*dense(width, inputs), layer(nn.Tanh), *middle, *dense(outputs, len(problem.classes))],
-            learner=self.descent(schedule="cosine", balanced=True),
+            learner=self.descent(schedule="cosine", balanced=True, weight_decay=decay),
         )

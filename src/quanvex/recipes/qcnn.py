@@ -77,8 +77,8 @@ class Qcnn(qx.Recipe):
     circuit: BaseCircuit | None = Field(
         None, description="Your own, on a square image in [0, 1]; none builds the paper's"
     )
-    epochs: Epochs = 20
-    learning_rate: LearningRate = 0.02
+    epochs: Epochs = 40
+    learning_rate: LearningRate = 0.05
 
     def plan(self, problem: Problem) -> Plan:
         classes = len(problem.classes)
@@ -97,5 +97,8 @@ class Qcnn(qx.Recipe):
         small = [layer(nn.BatchNorm2d, 1, affine=False), layer(qx.nn.PoolingConv2d, 1, 1, 3, padding=1), layer(nn.Tanh)]
         small += [layer(nn.AdaptiveAvgPool2d, grid), layer(nn.Flatten), *dense(grid**2, classes)]
         twin = classical_control(plan, plan.changed(head=small))
-        linear = linear_control(plan, classes, FED_TO_THE_CIRCUIT)
+        slower = self.descent(
+            learning_rate=self.learning_rate / 10, schedule="cosine", balanced=True
+        )  # for many weights
+        linear = linear_control(plan.changed(learner=slower), classes, FED_TO_THE_CIRCUIT)
         return [twin, *separable_control(plan), *random_control(plan), linear]

@@ -1,7 +1,6 @@
 """The model of Havlicek et al., "Supervised learning with quantum-enhanced feature spaces"."""
 
 import math
-import os
 from typing import Any, Literal
 
 from pydantic import Field
@@ -26,9 +25,7 @@ from quanvex.plans import (
 )
 from quanvex.recipes.shared import FRONT_END_ALONE, pooled_features
 
-_FIRST_SCALE = float(
-    os.environ.get("SC", 0.5)
-)  # This is the scale before any is chosen, and so that of a teacher in `check`.
+_FIRST_SCALE = 0.5  # This is the scale before any is chosen, and so that of a teacher in `check`.
 
 
 def feature_map(qubits: int = 8, repetitions: int = 2) -> qx.Circuit:

@@ -25,6 +25,7 @@ from quanvex.training.learner import Inputs
 
 _OUTPUT_AXES = 32  # A rule on more of the outputs' principal axes would take too many samples to learn.
 _INPUT_AXES = 128
+_PROJECTED_AXES = 4
 _LANDMARKS = 1000  # the support vectors of a kernel machine's teacher
 _LEAST_AXIS = 0.05  # of the largest
 _MIXING_POWER = 8  # It leaves a direction with nine tenths of the largest unexplained share about half the weight.
@@ -99,6 +100,9 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     after_circuits = range(circuits[-1] + 1 if circuits else 0, len(head))
     end = next((place for place in after_circuits if list(head[place].parameters())), len(head))
     inputs = after(fitted, features)
+    projections = [place for place in range(circuits[0] if circuits else 0) if isinstance(head[place], nn.Linear)]
+    if projections:
+        _read_leading_axes(head[projections[0]], after(head[: projections[0]], inputs)(some_rows))
     batches = np.array_split(some_rows, plan.descent.count_batches(len(some_rows)))
     torch.optim.swa_utils.update_bn(map(inputs, batches), head[:end].to(device), device)
     outputs: Inputs = after(head[:end], inputs)
@@ -107,6 +111,21 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     if circuits:
         return after(head[: circuits[0]], inputs), outputs
     return workspace.features(branches_of_teacher(plan)[-1], len(fronts)), outputs
+
+
+def _read_leading_axes(projection: nn.Module, inputs: Tensor) -> None:
+    """Give a linear layer random weights within its inputs' leading principal axes, and outputs of unit variance.
+
+    Random weights on all of hundreds of features would make a rule that no small data set can teach.
+    """
+    assert isinstance(projection, nn.Linear)
+    rows = inputs.flatten(0, -2)
+    axes = torch.pca_lowrank(rows, min(_PROJECTED_AXES, *rows.shape), niter=4)[2]
+    weight = torch.randn(projection.out_features, axes.shape[1]) @ axes.T
+    weight /= (rows @ weight.T).std(0).clamp(min=1e-6)[:, None]
+    projection.weight.copy_(weight)
+    if projection.bias is not None:
+        projection.bias.copy_(-weight @ rows.mean(0))
 
 
 def _kernel_values(machine: KernelMachine, features: Inputs, landmarks: np.ndarray) -> Inputs:
