@@ -56,7 +56,9 @@ def test_the_manuals_recipe_trains_reloads_exports_and_reports(phantoms, tmp_pat
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch, request):
+    if page.name == "README.md":  # Its example downloads a backbone, as only the tests on real data may.
+        request.getfixturevalue("real_data")
     monkeypatch.chdir(tmp_path)
     draw_phantoms(tmp_path / "scans", patients=15, slices=1, size=32)
     for name, text in files(page).items():

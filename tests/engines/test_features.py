@@ -284,3 +284,34 @@ def test_analysis_drawing_and_the_separable_control():
     assert qx.analyse(control).unread_inputs == [5, 6, 7, 8]
     outputs = qx.nn.QuantumLayer(control)(4 * torch.randn(200, 9))
     assert -1e-6 <= outputs.min() <= outputs.max() <= 1 + 1e-6
+
+
+def test_rounding_past_an_edge_and_a_power_of_black_are_no_errors():
+    x, w = qx.inputs(4), qx.weights(1)
+    deviation = np.sqrt(sum((pixel - sum(x) / 4) ** 2 for pixel in x) / 4)
+    layer = qx.nn.QuantumLayer(qx.Circuit(2).ry(deviation, 0).ry(x[0] ** w[0], 1).expect("X0", "X1"))
+    flat = torch.linspace(0, 1, 500)[:, None].expand(-1, 4)
+    expected = torch.stack([torch.zeros(500), flat[:, 0].square().sin()], 1)
+    torch.testing.assert_close(layer.at_weights(flat, torch.tensor([2.0])), expected, atol=1e-3, rtol=0)
+
+
+def test_functions_with_ranges_and_kinks_are_analysed_and_rehearsed():
+    x, w = qx.inputs(4), qx.weights(1)
+    circuit = qx.Circuit(2).ry(np.arcsin(5 * x[0]) + np.arccos(w[0]), 0).ry(np.arctan(x[1] / x[2]), 1).cx(0, 1)
+    circuit.ry(abs(x[3]) - x[3], 1).probs()
+    analysis = qx.analyse(circuit)
+    assert (analysis.unread_inputs, analysis.dead_weights, analysis.idle_gates) == ([], [], {})
+    members = qx.recipes.Qcnn(circuit=circuit).members(qx.plans.Problem(["a", "b"], 100))
+    assert "separable" in [member.name for member in members]
+    # P(0) = cos(a / 2)^2 has the slope -sin(a) / 2, whose variance over a uniform angle is 1 / 8.
+    assert qx.analyse(qx.Circuit(1).ry(w[0], 0).probs(), samples=500).gradient_variance == pytest.approx(1 / 8, rel=0.1)
+
+
+def test_a_rotation_under_several_controls_loses_them_all_and_probabilities_still_add_up():
+    x = qx.inputs(4)
+    circuit = qx.Circuit(4).ry(x[0], 0).ry(x[1], 1).ry(x[2], 2).controlled("ry", [x[3]], [3], on={0: 1, 1: 1, 2: 0})
+    control, rows = separable(circuit.probs(3)), torch.rand(5, 4)
+    outputs = qx.nn.QuantumLayer(control)(rows)
+    torch.testing.assert_close(outputs.sum(1), torch.ones(5))
+    alone = qx.nn.QuantumLayer(control.rebuilt(control.gates, circuit.observables))(rows)
+    torch.testing.assert_close(alone[:, 1], (rows[:, 3] / 2).sin().square())

@@ -69,7 +69,7 @@ def test_dividing_by_the_prevalence_gives_the_best_balanced_accuracy():
 def test_a_wanted_sensitivity_holds_on_new_patients(positives):
     rng, decision, reached = np.random.default_rng(0), Decision(positive=1, sensitivity=0.95, confidence=0.9), []
     labels = np.repeat([0, 1], [100, positives])
-    for _ in range(300):
+    for _ in range(1000):
         scores = special.expit(rng.normal(3 * labels))
         threshold = decision.threshold(np.stack([1 - scores, scores], 1), labels, np.arange(len(labels)))
         reached.append(stats.norm.sf(special.logit(threshold), loc=3))

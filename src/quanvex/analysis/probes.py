@@ -1,7 +1,8 @@
 """Ask a circuit questions at random points, in float64.
 
 Outputs are analytic in the inputs and weights. So whatever vanishes at a few random points vanishes everywhere, almost
-surely, and cancellations are found that no rule about gates would see.
+surely, and cancellations are found that no rule about gates would see. Functions in angles have ranges and kinks, so a
+circuit with any is tried at more points, of both signs and of several sizes.
 """
 
 from typing import Any
@@ -11,13 +12,16 @@ from torch import Tensor
 
 from quanvex.circuits import BaseCircuit, PhotonicCircuit
 from quanvex.circuits.angles import Symbol
+from quanvex.circuits.observables import Probability
 from quanvex.engines.choice import RowEngine, random_weights, row_engine
 from quanvex.engines.fock import Fock
 from quanvex.engines.optics import is_gaussian, prune_gates, widest_state
+from quanvex.engines.preparing import probing
 
 _ZERO = 1e-11
 _DRAWS = 2
 _ROWS = 2
+_FACTORS = (1, 0.1, 0.01, 10, -1, -0.1)
 _PROBE_CUTOFF = 5
 _MOST_JOINED_MODES = 6  # a wider state is probed at the smallest cutoff
 
@@ -30,6 +34,15 @@ def random_points(circuit: BaseCircuit, count: int, rows: int) -> list[tuple[Ten
     generator = torch.Generator().manual_seed(0)
     options: Any = {"generator": generator, "dtype": torch.float64}
     return [(torch.rand(rows, circuit.n_inputs, **options), random_weights(circuit, **options)) for _ in range(count)]
+
+
+def _telling_points(circuit: BaseCircuit) -> list[tuple[Tensor, Tensor]]:
+    """Return the points at which dependence is tested."""
+    if not any(angle.calls for gate in circuit.gates for angle in gate.angles):
+        return random_points(circuit, _DRAWS, _ROWS)
+    factors = torch.tensor(_FACTORS, dtype=torch.float64)
+    points = zip(random_points(circuit, len(factors), len(factors)), factors, strict=True)
+    return [(x * factors[:, None], w * factor) for (x, w), factor in points]
 
 
 def _probe_engine(circuit: BaseCircuit) -> RowEngine:
@@ -46,11 +59,12 @@ def _probe_engine(circuit: BaseCircuit) -> RowEngine:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
+@probing()
 def live_symbols(circuit: BaseCircuit) -> set[Symbol]:
     """Return the inputs and weights that some output depends on."""
     engine = _probe_engine(circuit)
     live = set()
-    for x, w in random_points(circuit, _DRAWS, _ROWS):
+    for x, w in _telling_points(circuit):
         y = engine(x.requires_grad_(), w.requires_grad_())
         # A random mixture of the outputs, so that their gradients do not cancel.
         d_y = torch.randn(y.shape, generator=torch.Generator().manual_seed(1), dtype=y.dtype)
@@ -60,9 +74,10 @@ def live_symbols(circuit: BaseCircuit) -> set[Symbol]:
     return live
 
 
+@probing()
 def idle_gates(circuit: BaseCircuit) -> list[int]:
     """Return the positions of gates that can all be removed together without changing any output."""
-    points = random_points(circuit, _DRAWS, _ROWS)
+    points = _telling_points(circuit)
     engine = _probe_engine(circuit)
     expected = [engine(x, w) for x, w in points]
     kept = dict(enumerate(circuit.gates))
@@ -75,12 +90,18 @@ def idle_gates(circuit: BaseCircuit) -> list[int]:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
+@probing()
 def gradient_variances(circuit: BaseCircuit, draws: int, engine: RowEngine | None = None) -> Tensor:
-    """Return, for each weight, the variance of the mean output's derivative over random weights and inputs."""
+    """Return, for each weight, the variance of the mean output's derivative over random weights and inputs.
+
+    Probabilities add up to 1, so of those only the first outcome's counts.
+    """
+    counted = [not (isinstance(output, Probability) and any(output.bits)) for output in circuit.observables]
+    outputs = counted if any(counted) else slice(None)
     engine = engine or _probe_engine(circuit)
     gradients = []
     for x, w in random_points(circuit, draws, 1):
-        mean_output = engine(x, w.requires_grad_()).mean()
+        mean_output = engine(x, w.requires_grad_())[:, outputs].mean()
         (gradient,) = torch.autograd.grad(mean_output, w, materialize_grads=True)
         gradients.append(gradient)
     return torch.stack(gradients).var(0)

@@ -1,5 +1,7 @@
 """The control without entanglement."""
 
+import itertools
+
 from quanvex.analysis.probes import live_symbols
 from quanvex.circuits import BaseCircuit, Gate, PhotonicCircuit
 from quanvex.circuits.angles import Symbol
@@ -39,26 +41,37 @@ def separable(circuit: BaseCircuit) -> BaseCircuit | None:
 
     observables = []
     for output, observable in enumerate(circuit.observables):
-        dealt = extra_terms[output :: circuit.n_outputs]  # the extra terms go to the outputs in turn
-        if not dealt:
-            observables.append(observable)
-            continue
-        added = dealt
-        if isinstance(observable, Probability):  # It is averaged with probabilities, and so stays within [0, 1].
-            added = [half for term in dealt for half in (Product(0.5, ()), term._replace(coefficient=0.5))]
-        terms = [term._replace(coefficient=term.coefficient / (1 + len(dealt))) for term in (*observable.terms, *added)]
-        observables.append(Observable(tuple(terms)))
+        if isinstance(observable, Probability):
+            shares = [_as_outcome(term, observable, place) for place, term in enumerate(extra_terms)]
+        else:
+            shares = [[term] for term in extra_terms[output :: circuit.n_outputs]]  # They go to the outputs in turn.
+        if shares:
+            terms = [*observable.terms, *itertools.chain(*shares)]
+            averaged = (term._replace(coefficient=term.coefficient / (1 + len(shares))) for term in terms)
+            observable = Observable(tuple(averaged))
+        observables.append(observable)
     return circuit.rebuilt(product_circuit.gates, observables)
+
+
+def _as_outcome(term: Product, outcome: Probability, place: int) -> list[Product]:
+    """Return the probability of the outcome if this term decided one of its bits, and chance the others."""
+    chance, bit = 0.5 ** len(outcome.bits), outcome.bits[place % len(outcome.bits)]
+    return [Product(chance, ()), term._replace(coefficient=-chance if bit else chance)]
 
 
 def _local_gates(circuit: BaseCircuit) -> list[Gate]:
     """Return the gates that cannot entangle, and controlled rotations by an input or weight without their control."""
-    gates = []
+    gates, last_freed = [], None
     for gate in circuit.gates:
         if not gate.entangles:
             gates.append(gate)
+            last_freed = None
         elif gate.name.startswith("c") and any(angle.symbols for angle in gate.angles):
-            gates.append(Gate(gate.name.removeprefix("c"), gate.angles, gate.wires[1:]))
+            freed = Gate(gate.name.removeprefix("c"), gate.angles, gate.wires[1:])
+            # A rotation under several controls is in parts of either sign, which would cancel without their CX gates.
+            if freed._replace(angles=tuple(-angle for angle in freed.angles)) != last_freed:
+                last_freed = freed
+            gates.append(last_freed or freed)
     return gates
 
 

@@ -16,7 +16,7 @@ from quanvex.engines.choice import row_engine
 from quanvex.engines.detection import one_output_per_product, sampled
 from quanvex.engines.expansions import fixed_expansion
 from quanvex.engines.polynomial import Polynomial
-from quanvex.engines.preparing import Preparation, needs_preparing
+from quanvex.engines.preparing import Preparation, needs_preparing, probing
 from quanvex.engines.series import MOST_POINTS, Series, factored_circuit
 from quanvex.errors import QuanvexError
 from quanvex.files import digest
@@ -146,6 +146,7 @@ def _row_engine(measurements: _Measurements, redrawn: bool) -> Callable[[Tensor,
 
 
 @torch.no_grad()
+@probing()
 def _rows_a_sample(network: Network, plan: Plan) -> dict[CircuitLayer, list[int]]:
     """Return for each circuit layer how many rows, patches or tokens one sample gives it, in each of its calls."""
     device = next(network.buffers()).device

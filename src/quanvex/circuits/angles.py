@@ -20,6 +20,7 @@ from quanvex.errors import QuanvexError
 MAX_SYMBOLS = 100_000
 MAX_TERMS = 10_000
 MAX_DEGREE = 16
+_NEARLY_ZERO = 1e-30
 
 # NumPy and PyTorch both have each under this name.
 FUNCTIONS = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "tanh", "sqrt", "exp", "log", "abs")
@@ -221,7 +222,8 @@ class Angle:
     def __pow__(self, other: Angle | float) -> Angle:
         power = Angle.of(other)
         if power.symbols:
-            return (power * self.called("log")).called("exp")
+            base = self + _NEARLY_ZERO if self.symbols else self  # A black pixel has no logarithm.
+            return (power * base.called("log")).called("exp")
         if power.constant not in range(MAX_DEGREE + 1):
             return self.called("pow", power.constant)
         return math.prod([self] * int(power.constant), start=Angle.of(1))

@@ -11,8 +11,12 @@ Instruction = tuple[str, list[Angle], list[int]]  # the arguments of `Circuit.ad
 
 _PHASES = {"z": math.pi, "s": math.pi / 2, "t": math.pi / 4}
 # Each of these is another gate between two changes of basis: the angle of the first, which the second undoes.
-_TURNED = {"x": ("ry", -math.pi / 2, "z"), "y": ("rx", math.pi / 2, "z"), "h": ("ry", -math.pi / 4, "z")}
-_TURNED["rx"] = ("ry", -math.pi / 2, "rz")
+_TURNED = {
+    "x": ("ry", -math.pi / 2, "z"),
+    "y": ("rx", math.pi / 2, "z"),
+    "h": ("ry", -math.pi / 4, "z"),
+    "rx": ("ry", -math.pi / 2, "rz"),
+}
 
 
 def controlled_gates(name: str, angles: list[Angle], wires: list[int], controls: list[int]) -> list[Instruction]:
@@ -31,9 +35,9 @@ def controlled_gates(name: str, angles: list[Angle], wires: list[int], controls:
     if name in _PHASES:
         return controlled_gates("p", [Angle.of(_PHASES[name])], wires, controls)
     if name in _TURNED:
-        turn, angle, inner = _TURNED[name]
+        turn, radians, inner = _TURNED[name]
         turned = controlled_gates(inner, angles, wires, controls)
-        return [(turn, [Angle.of(angle)], wires), *turned, (turn, [Angle.of(-angle)], wires)]
+        return [(turn, [Angle.of(radians)], wires), *turned, (turn, [Angle.of(-radians)], wires)]
     if name == "u":
         theta, phi, lam = angles
         parts = [("p", lam), ("ry", theta), ("p", phi)]

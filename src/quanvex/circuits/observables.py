@@ -68,7 +68,7 @@ class Probability(Observable):
         vars(self).update(qubits=tuple(qubits), bits=tuple(bits))
 
     @functools.cached_property
-    def terms(self) -> tuple[Product, ...]:  # type: ignore[override]
+    def terms(self) -> tuple[Product, ...]:
         terms = [Product(0.5 ** len(self.qubits), ())]
         for qubit, bit in sorted(zip(self.qubits, self.bits, strict=True)):  # Each gives a factor (1 ± Z) / 2.
             terms += [Product((-1) ** bit * coefficient, (*factors, (qubit, "Z"))) for coefficient, factors in terms]

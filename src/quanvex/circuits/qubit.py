@@ -1,12 +1,12 @@
 """The qubit circuit."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from quanvex.circuits.angles import Angle
 from quanvex.circuits.base import AMPLITUDES, BaseCircuit
-from quanvex.circuits.controlled import controlled_gates
+from quanvex.circuits.controlled import Instruction, controlled_gates
 from quanvex.circuits.observables import MAX_PROBABILITY_QUBITS, Probability, pauli_sum_of_matrix
 from quanvex.errors import QuanvexError
 
@@ -83,9 +83,7 @@ class Circuit(BaseCircuit):
 
         Without any, it reads every qubit. At most 10 are read together.
         """
-        read = qubits or tuple(range(self.qubits))
-        if len(read) == 1 and isinstance(read[0], Iterable):
-            read = tuple(read[0])
+        read = _listed(qubits) or tuple(range(self.qubits))
         if len(read) > MAX_PROBABILITY_QUBITS:
             raise QuanvexError(f"Probabilities are of at most {MAX_PROBABILITY_QUBITS} qubits, but got {len(read)}.")
         return self._read([Probability(read, bits) for bits in itertools.product((0, 1), repeat=len(read))])
@@ -95,10 +93,10 @@ class Circuit(BaseCircuit):
 
         The first qubit is the highest bit of the matrix's index. The circuit keeps it as a sum of Pauli products.
         """
-        return self._read([pauli_sum_of_matrix(matrix, qubits)])
+        return self._read([pauli_sum_of_matrix(matrix, _listed(qubits))])
 
     def controlled(
-        self, name: str, angles: Sequence[Angle | float], wires: Sequence[int], *, on: dict[int, int]
+        self, name: str, angles: Sequence[Angle | float], wires: Sequence[int], *, on: Mapping[int, int]
     ) -> Self:
         """Append any gate, as `add` takes it, so that it acts only where the qubits in `on` have their bits.
 
@@ -110,9 +108,11 @@ class Circuit(BaseCircuit):
             x(0) cry(0.5, 0, 1) x(0)
         """
         Circuit(self.qubits).add(name, angles, wires)
+        if not isinstance(on, Mapping):
+            raise QuanvexError(f"`on` gives each control's bit, as in on={{0: 1}}, but got {on!r}.")
         if name == AMPLITUDES or set(on) & set(wires) or not set(on.values()) <= {0, 1}:
             raise QuanvexError(f"{name} on {list(wires)} cannot be controlled by {on}: give other qubits, with 0 or 1.")
-        flips = [("x", [], [qubit]) for qubit, bit in on.items() if not bit]
+        flips: list[Instruction] = [("x", [], [qubit]) for qubit, bit in on.items() if not bit]
         gates = [*flips, *controlled_gates(name, [Angle.of(angle) for angle in angles], list(wires), list(on)), *flips]
         grown = self.rebuilt(self.gates)  # Nothing changes unless every gate is accepted.
         for gate in gates:
@@ -219,3 +219,8 @@ class Circuit(BaseCircuit):
     def cswap(self, control: int, first: int, second: int) -> Self:
         """Append a controlled SWAP (Fredkin) gate."""
         return self.add("cswap", [], [control, first, second])
+
+
+def _listed(qubits: tuple[Any, ...]) -> tuple[int, ...]:
+    """Return qubits that were given one by one, or as one list."""
+    return tuple(qubits[0]) if len(qubits) == 1 and isinstance(qubits[0], Iterable) else qubits

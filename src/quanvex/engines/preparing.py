@@ -6,7 +6,9 @@ and go to the state vector as they are. For noise and for devices they become ga
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -21,6 +23,19 @@ from quanvex.errors import QuanvexError
 
 # The slope of these is endless where their argument is at the edge of its range, as a black or a white pixel is.
 _EDGES = {"sqrt": 0.0, "arcsin": 1.0, "arccos": 1.0}
+_ROUNDING_STEPS = 64
+
+_is_probing = ContextVar("is_probing", default=False)
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """Run circuits on made-up inputs. A function that is undefined there gives 0, since real ones may all be fine."""
+    token = _is_probing.set(True)
+    try:
+        yield
+    finally:
+        _is_probing.reset(token)
 
 
 def needs_preparing(circuit: BaseCircuit) -> bool:
@@ -111,18 +126,28 @@ def _input(number: int) -> Angle:
 def _applied(call: Call, arguments: Tensor) -> Tensor:
     """Apply a call's function. At the edge of its range it has no gradient, and beyond that it is an error."""
     edge = 0.0 if call.function == "pow" and 0 < call.exponent < 1 else _EDGES.get(call.function)
-    if edge is None or not arguments.requires_grad:
+    if edge is None:
         values = call.apply(arguments)
-    else:
-        at_edge = arguments.abs() == edge
-        values = torch.where(at_edge, call.apply(arguments.detach()), call.apply(torch.where(at_edge, 0.5, arguments)))
-    if not (is_traced() or values.is_meta) and not values.isfinite().all():
-        undefined = arguments[arguments.isfinite() & ~values.isfinite()]
-        if len(undefined):
-            name = f"the power {call.exponent:g}" if call.function == "pow" else call.function
-            raise QuanvexError(
-                f"The circuit takes {name} of {undefined[0]:.4g}, which has no finite value. Scale its inputs."
-            )
+    else:  # Rounding can take an argument just past the edge, as it does a sum of squares that is multiplied out.
+        beyond = arguments.abs() - 1 if edge else -arguments
+        at_edge = (beyond >= 0) & (beyond <= _ROUNDING_STEPS * torch.finfo(arguments.dtype).eps)
+        on_edge = call.apply(edge * arguments.detach().sign())
+        values = torch.where(at_edge, on_edge, call.apply(torch.where(at_edge, 0.5, arguments)))
+    if is_traced() or values.is_meta or values.isfinite().all():
+        return values
+    undefined = arguments.isfinite() & ~values.isfinite()
+    if _is_probing.get():
+        return (
+            torch.where(undefined, 0, _applied(call, torch.where(undefined, 0.5, arguments)))
+            if undefined.any()
+            else values
+        )
+    if undefined.any():
+        name = f"the power {call.exponent:g}" if call.function == "pow" else call.function
+        raise QuanvexError(
+            f"The circuit takes {name} of {arguments[undefined][0]:.4g}, which has no finite value. Keep the argument "
+            "within the function's range."
+        )
     return values
 
 

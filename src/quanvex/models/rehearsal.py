@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from quanvex.engines.preparing import probing
 from quanvex.errors import QuanvexError
 from quanvex.models.layers import Layer
 from quanvex.models.plan import Branch, Plan
@@ -145,7 +146,7 @@ def rehearse_layers(layers: Sequence[Layer], shape: Shape) -> Rehearsed:
 @functools.lru_cache(maxsize=1024)  # A recipe's controls and variants share most of their layers.
 def _rehearse_layer(description: str, shape: Shape) -> Rehearsed:
     layer = Layer.model_validate_json(description)
-    with _blamed_on(layer, shape), separate_random_state(), torch.no_grad():
+    with _blamed_on(layer, shape), separate_random_state(), torch.no_grad(), probing():
         module = layer.build().eval()
         is_lazy = any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values()))
         output = module(torch.zeros(shape))
@@ -162,7 +163,7 @@ def _rehearse_layer(description: str, shape: Shape) -> Rehearsed:
     if is_lazy:
         layer = _sized(layer, module)
     if layer.origin and layer.circuits_become is None:
-        with _blamed_on(layer, shape):
+        with _blamed_on(layer, shape), probing():
             require_reproducible(layer, shape)
     trains = any(parameter.requires_grad for parameter in module.parameters())
     size = sum(tensor.nbytes for tensor in module.state_dict().values())

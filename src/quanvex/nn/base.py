@@ -1,6 +1,7 @@
 """What the circuit layers share: the weights, the noise, and the handling of precision and device."""
 
 import copy
+import math
 import sys
 from typing import Any, ClassVar, Self
 
@@ -39,6 +40,8 @@ class CircuitLayer(torch.nn.Module):
         spread: float | None = None,
     ) -> None:
         super().__init__()
+        if spread is not None and not 0 <= spread < math.inf:
+            raise QuanvexError(f"spread is a standard deviation, from 0 up, but got {spread!r}.")
         self._spread = spread
         self._require_usable(circuit)
         self.circuit = copy.copy(circuit)

@@ -57,7 +57,7 @@ class Bandwidth(nn.Module):
 
     def __init__(self, start: float = 1.0) -> None:
         super().__init__()
-        self.register_buffer("scale", torch.tensor(start))
+        self.register_buffer("scale", torch.tensor(float(start)))
 
     @staticmethod
     def describe(arguments: Mapping[str, Any]) -> str:

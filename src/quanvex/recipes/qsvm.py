@@ -13,6 +13,7 @@ from quanvex.plans import (
     ImageSize,
     LearningRate,
     Member,
+    OptimiserName,
     Plan,
     Problem,
     SupportVectors,
@@ -61,6 +62,7 @@ class Qsvm(qx.Recipe):
     epochs: Epochs = Field(30, description="Passes that train the linear control")
     batch_size: int = Field(32, ge=2, description="Its samples per step")
     learning_rate: LearningRate = Field(0.002, description="Its learning rate")
+    optimiser: OptimiserName = Field("adam", description="Its optimiser")
 
     def plan(self, problem: Problem) -> Plan:
         circuit, classes = (

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from quanvex.data.decoding import decode, frames_of, pixels
 from quanvex.data.splits import Fold
+from quanvex.engines.preparing import probing
 from quanvex.errors import DivergedError, QuanvexError, size_text
 from quanvex.files import digest
 from quanvex.models.keys import key_form
@@ -110,7 +111,7 @@ class Probes:
     def _trial(self, layers: list[Layer], row: np.ndarray, learner: Descent, threads: int) -> TrainingTrial:
         key = digest(key_form(layers), row.shape, str(row.dtype), learner.model_dump(), threads)
         if key not in self._trials:
-            with computing(self.workspace.device, threads), seeded(self.workspace.device, "estimate"):
+            with computing(self.workspace.device, threads), seeded(self.workspace.device, "estimate"), probing():
                 try:
                     self._trials[key] = self._try_training(build(layers), row, learner)
                 except RuntimeError as error:  # PyTorch raises this for layers that run, but cannot train together.

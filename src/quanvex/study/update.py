@@ -1,7 +1,7 @@
 """What one command adds to one run: experiments on one data set and its splits."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +32,7 @@ from quanvex.study.probes import Probes
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
 from quanvex.study.schedule import PendingTasks, as_stored, finished, pending_tasks
+from quanvex.study.tasks import FeatureTask
 from quanvex.study.workspace import Workspace
 
 WritePages = Callable[[Run, Samples], None]
@@ -203,8 +204,18 @@ class Preflight:
 
     def estimate(self, *, timed: bool = True, download: bool = False) -> CostEstimate:
         """Estimate the cost, with its seconds only if `timed`. The updates keep the trials, for their executor."""
-        total = CostEstimate()
+        total, counted = CostEstimate(), set[Hashable]()
+
+        def not_counted(workspace: Workspace, shards: list[FeatureTask]) -> list[FeatureTask]:
+            """Leave out what an earlier update puts into the cache."""
+            named = {(task.makes(workspace), *task.image_keys(workspace)): task for task in shards}
+            fresh = [task for name, task in named.items() if name not in counted]
+            counted.update(named)
+            return fresh
+
         for update, tasks in zip(self._updates, self._tasks, strict=True):
+            pixels, features = (not_counted(update.workspace, shards) for shards in (tasks.pixels, tasks.features))
+            tasks = replace(tasks, pixels=pixels, features=features)
             update.probes = Probes(update.workspace, timed=timed, download=download)
             total += estimate_cost(update.probes, tasks, self._jobs)
         return total
