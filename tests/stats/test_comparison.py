@@ -49,6 +49,12 @@ def test_each_verdict():
     assert compare([Contrast(good, as_good)], margin=0.002)[0].verdict == "inconclusive"
 
 
+def test_it_says_when_seeds_and_not_patients_are_lacking():
+    patients = cohort(3000)
+    lucky, steady = patients.model(luck=0.3), patients.model()
+    assert [test.needs_seeds for test in compare([Contrast(lucky, steady), Contrast(steady, steady)])] == [True, False]
+
+
 def test_agreeing_on_a_few_patients_is_no_equivalence():
     model = Cohort(np.random.default_rng(0), 10, 1000, slices=False).model()
     assert compare([Contrast(model, model)])[0].verdict == "inconclusive"

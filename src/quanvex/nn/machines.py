@@ -42,7 +42,7 @@ class StateLayer(CircuitLayer):
 
     @staticmethod
     def describe(arguments: Mapping[str, Any]) -> str:
-        return f"the state of a {arguments['circuit']}"
+        return f"the state of the {arguments['circuit']}"
 
     def _run(self, x: Tensor, w: Tensor) -> Tensor:
         if x.ndim != 2 or x.shape[1] != self.circuit.n_inputs:

@@ -73,7 +73,7 @@ class QuanvBank(nn.Module):
     @staticmethod
     def describe(arguments: Mapping[str, Any]) -> str:
         side, state = arguments["side"], "trained" if arguments["trained"] else "untrained"
-        return f"{arguments['copies']} {state} copies of a {arguments['circuit']} on each {side}x{side} patch"
+        return f"{arguments['copies']} {state} copies of the {arguments['circuit']} on each {side}x{side} patch"
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([copy(images) for copy in self.copies], 1).contiguous(memory_format=torch.channels_last)

@@ -49,8 +49,9 @@ class PairedTest:
 class Comparison(PairedTest):
     """A paired test of the difference in balanced accuracy, the model's less the control's."""
 
-    p_equivalence: float  # twice the larger p of two one-sided tests against the margin, after Holm's correction
+    p_equivalence: float  # twice the larger p of two one-sided tests against the margin
     detectable: float  # the minimum detectable effect: the smallest true difference found four times in five
+    needs_seeds: bool  # whether more of that is owed to the seeds than to the patients
     verdict: str
     judged: bool  # It is false with too few seeds, or if a class was never tested.
     auc: PairedTest | None
@@ -63,18 +64,20 @@ def compare(contrasts: Sequence[Contrast], margin: float = MARGIN) -> list[Compa
         _Difference.of(contrast.model.balanced_accuracy, contrast.control.balanced_accuracy) for contrast in contrasts
     ]
     tests, of_auc = _tests(differences, weights), _tests_of_auc(contrasts)
-    equivalences = holm([difference.p_value(margin - abs(difference.value)) for difference in differences], weights)
     comparisons = []
     for place, (contrast, difference, test) in enumerate(zip(contrasts, differences, tests, strict=True)):
         seeds = min(contrast.model.seeds, contrast.control.seeds)
         judged = seeds >= LEAST_SEEDS and not contrast.model.absent_classes
-        detectable = difference.reach(ALPHA * contrast.weight / weights.sum()) + difference.reach(2 * (1 - POWER))
+        alpha = ALPHA * contrast.weight / weights.sum()
+        detectable = difference.reach(alpha) + difference.reach(2 * (1 - POWER))
+        p_equivalence = difference.p_value(margin - abs(difference.value))
         comparisons.append(
             Comparison(
                 **vars(test),
-                p_equivalence=equivalences[place],
+                p_equivalence=p_equivalence,
                 detectable=min(detectable, 1),
-                verdict=_verdict(test, equivalences[place]) if judged else INCONCLUSIVE,
+                needs_seeds=bool(difference.squared_reaches(alpha).argmax()),
+                verdict=_verdict(test, p_equivalence) if judged else INCONCLUSIVE,
                 judged=judged,
                 auc=of_auc.get(place),
             )
@@ -122,9 +125,13 @@ class _Difference:
             freedoms.append(over_seeds**2 / sum(variance**2 / freedom for variance, freedom in parts if variance))
         return cls(float(ours.values.mean() - theirs.values.mean()), np.array(variances), np.array(freedoms))
 
+    def squared_reaches(self, alpha: float) -> np.ndarray:
+        """Return each variance times the square of its own two-sided quantile of Student's t."""
+        return special.stdtrit(self.freedoms, alpha / 2) ** 2 * self.variances
+
     def reach(self, alpha: float) -> float:
-        """Return the half-width of the interval that misses with this probability. Each variance has its own t."""
-        return float(np.sqrt(np.sum(special.stdtrit(self.freedoms, alpha / 2) ** 2 * self.variances)))
+        """Return the half-width of the interval that misses with this probability."""
+        return float(np.sqrt(self.squared_reaches(alpha).sum()))
 
     def p_value(self, distance: float) -> float:
         """Return the probability of missing at which the interval just reaches this far."""

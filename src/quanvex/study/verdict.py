@@ -113,9 +113,11 @@ def _on_the_circuit(
             "No, the two are equivalent.",
             f"{reason} That is within {100 * margin:g} points either way.",
         )
-    if test.low > 0 or test.high < 0 or max(-test.low, test.high) < margin:
+    if test.low > 0 or test.high < 0:
         reason += " That does not survive the correction for the run's other comparisons."
     reach = f"This data could have shown a difference of about {100 * test.detectable:.1f} points."
+    if test.needs_seeds:
+        reach += " The seeds differ, so more of them would settle more."
     return "inconclusive", "Inconclusive.", f"{reason} {reach}"
 
 
