@@ -154,3 +154,18 @@ def test_a_stored_recipe_of_ones_own_predicts_the_same_and_resumes(tmp_path):
     (recipe,) = tmp_path.glob("run/code/*/mine.py")
     options = {"folds": 2, "seeds": [0], "dry_run": True, "quiet": True}
     assert qx.train(tmp_path / "scans", model=recipe, out=tmp_path / "run", **options).tasks == 0
+
+
+@pytest.mark.parametrize("recipe", ["Tuned", "Machine"])
+def test_a_run_of_format_4_predicts_the_same_and_resumes(recipe, tmp_path):
+    """It has amplitudes, functions, a kernel machine, a front end for each seed, a sensitivity and a margin."""
+    shutil.unpack_archive(STORED / "format-4.tar.xz", tmp_path, filter="data")
+    expected = pd.read_csv(tmp_path / "expected.csv")
+    for label, rows in expected[expected["model"].str.startswith(recipe.lower())].groupby("model"):
+        found = qx.load(tmp_path / "run", model=label).predict(tmp_path / "scans/labels.csv")
+        np.testing.assert_allclose(found.filter(like="p_"), rows.filter(like="p_"), atol=1e-4)
+        assert found["predicted"].tolist() == rows["predicted"].tolist()
+    run = qx.Run.open(tmp_path / "run")
+    assert (run.positive, run.margin) == ("solid", 0.05)
+    options = {"model": f"{tmp_path}/mine.py:{recipe}", "folds": 2, "seeds": [0, 1], "dry_run": True, "quiet": True}
+    assert qx.train(tmp_path / "scans", out=tmp_path / "run", **options).tasks == 0
