@@ -2,7 +2,7 @@
 
 The images are 64x64 phantom scans, ten to a patient. They resemble each other as real head scans do, so that the search
 for copies has near misses to rule out. Each command starts with an empty cache. With `--against SRC`, the `src` folder
-of another checkout, that one's `inspect` takes turns with this one's.
+of another checkout, that one's `inspect` takes turns with this one's. With `--qsvm`, that recipe trains in place of `hqcnn`.
 """
 
 import argparse
@@ -17,6 +17,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("sizes", nargs="*", type=int, default=[10_000, 100_000])
     parser.add_argument("--against")
+    parser.add_argument("--qsvm", action="store_true")
     options = parser.parse_args()
     small, large = options.sizes
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,6 +40,8 @@ if __name__ == "__main__":
                     f"  the other: {other.seconds:.1f} s, {other.gigabytes:.2f} GB; a ratio of {ratio:.2f}", flush=True
                 )
         print(f"{large // small} times the images take {seconds[large] / seconds[small]:.1f} times as long", flush=True)
-        one_epoch = ["--model", "hqcnn", "--set", "epochs=1", "--seeds", "0"]
-        spent = measure(folder / "cache", "train", table, *one_epoch, "--out", folder / "run")
-        print(f"one epoch of hqcnn and its controls, {large:,} images: {spent.seconds:.0f} s, {spent.gigabytes:.2f} GB")
+        title, study = "one epoch of hqcnn", ["--model", "hqcnn", "--set", "epochs=1", "--seeds", "0"]
+        if options.qsvm:
+            title, study = "qsvm", ["--model", "qsvm"]
+        spent = measure(folder / "cache", "train", table, *study, "--out", folder / "run")
+        print(f"{title} and its controls, {large:,} images: {spent.seconds:.0f} s, {spent.gigabytes:.2f} GB")

@@ -155,6 +155,9 @@ def _normalised(values: Tensor, size: int) -> Tensor:
     """Pad rows to this size, and give them the norm 1. A row of zeros becomes (1, 0, ...)."""
     largest = values.detach().abs().amax(1, keepdim=True)  # Dividing by it keeps the squares within the floats' range.
     is_blank = largest == 0
-    scaled = torch.nn.functional.pad(values / torch.where(is_blank, 1, largest), (0, size - values.shape[1]))
-    scaled = torch.where(is_blank, torch.eye(1, size, dtype=values.dtype, device=values.device), scaled)
+    scaled = values / largest.masked_fill(is_blank, 1)
+    if values.shape[1] < size:
+        scaled = torch.nn.functional.pad(scaled, (0, size - values.shape[1]))
+    if is_traced() or not values.is_cpu or is_blank.any():
+        scaled = torch.where(is_blank, torch.eye(1, size, dtype=values.dtype, device=values.device), scaled)
     return scaled / torch.linalg.vector_norm(scaled, dim=1, keepdim=True)

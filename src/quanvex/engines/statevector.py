@@ -107,10 +107,15 @@ class StateVector:
         self._launch(False, self._count_tasks(x), (x, w, start), (final_states, y, unused, unused, unused))
         return y, final_states
 
-    def backward_arrays(self, x: Array, w: Array, start: Array, final_states: Array, d_y: Array) -> list[Array]:
-        """Run the kernel backwards, and return the gradients of the inputs, of the weights and of `start`."""
+    def backward_arrays(
+        self, x: Array, w: Array, start: Array, final_states: Array, d_y: Array, *, for_start: bool
+    ) -> list[Array]:
+        """Run the kernel backwards, and return the gradients of the inputs, of the weights and of `start`.
+
+        The last has no columns unless `for_start`.
+        """
         tasks = self._count_tasks(x)
-        d_x, d_start = np.zeros(x.shape, x.dtype), np.empty(start.shape, x.dtype)
+        d_x, d_start = np.zeros(x.shape, x.dtype), np.empty(start.shape if for_start else (len(x), 0), x.dtype)
         d_w = np.zeros((tasks, len(w)), x.dtype)
         self._launch(True, tasks, (x, w, start), (final_states, d_y, d_x, d_w, d_start))
         return [d_x, d_w.sum(0), d_start]
@@ -153,8 +158,10 @@ class _Fused(torch.autograd.Function):
         saved = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
             return *differentiable_gradients(ctx.engine.plain, saved[:3], d_y), None, None
-        gradients = ctx.engine.backward_arrays(*map(as_array, saved), as_array(d_y))
-        return *map(torch.from_numpy, gradients), None, None
+        for_start = ctx.needs_input_grad[2]
+        gradients = ctx.engine.backward_arrays(*map(as_array, saved), as_array(d_y), for_start=for_start)
+        d_x, d_w, d_start = map(torch.from_numpy, gradients)
+        return d_x, d_w, d_start if for_start else None, None, None
 
 
 class _Adjoint(torch.autograd.Function):
