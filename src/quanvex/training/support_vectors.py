@@ -17,10 +17,11 @@ from quanvex.stats.metrics import point_metrics
 from quanvex.training.descent import infer
 from quanvex.training.learner import Epoch, FoldData, History, Learner
 
-MOST_ROWS = 10_000  # Their kernel matrix takes 0.8 GB.
+MOST_ROWS = 8000  # Their kernel matrix takes 0.5 GB.
 MOST_ROWS_TO_CHOOSE = 1000
 
 _BATCH_SIZE = 256
+_CACHE_MEGABYTES = 32  # The solver's cache would only copy the matrix.
 _STEPS_A_ROW = 30  # The solver can crawl on labels that no kernel explains.
 
 
@@ -28,7 +29,7 @@ class SupportVectors(Learner):
     """Fit a head that ends in a `qx.nn.KernelMachine`: one support vector machine for each class against the rest.
 
     Classes weigh equally. Every scale of a `qx.nn.Bandwidth` in the head is tried with every cost, on up to 1,000
-    training samples, and the pair with the best validation AUC is fitted to up to 10,000. No other layer trains.
+    training samples, and the pair with the best validation AUC is fitted to up to 8,000. No other layer trains.
 
     Attributes:
         scales: The scales to try.
@@ -102,7 +103,8 @@ def _solve(gram: np.ndarray, labels: np.ndarray, classes: int, cost: float) -> t
     from sklearn.svm import SVC
 
     coefficients, bias = np.zeros((len(labels), classes)), np.zeros(classes)
-    solver = SVC(C=cost, kernel="precomputed", class_weight="balanced", max_iter=_STEPS_A_ROW * len(labels))
+    solver = SVC(C=cost, kernel="precomputed", class_weight="balanced")
+    solver.set_params(max_iter=_STEPS_A_ROW * len(labels), cache_size=_CACHE_MEGABYTES)
     for label in [1] if classes == 2 else range(classes):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             solver.fit(gram, labels == label)
