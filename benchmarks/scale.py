@@ -2,7 +2,8 @@
 
 The images are 64x64 phantom scans, ten to a patient. They resemble each other as real head scans do, so that the search
 for copies has near misses to rule out. Each command starts with an empty cache. With `--against SRC`, the `src` folder
-of another checkout, that one's `inspect` takes turns with this one's. With `--qsvm`, that recipe trains in place of `hqcnn`.
+of another checkout, that one's `inspect` takes turns with this one's. With `--qsvm`, that recipe trains in place of
+`hqcnn`.
 """
 
 import argparse
