@@ -138,7 +138,7 @@ def test_the_paper_protocol_is_labelled(phantoms, quick, tmp_path):
 
 def test_divergence_is_an_error_and_not_a_score(phantoms, quick, tmp_path):
     settings = {"image_size": 16, "epochs": 2, "batch_size": 4, "learning_rate": 1e30, "optimiser": "sgd"}
-    with pytest.raises(qx.QuanvexError, match="diverged"):
+    with pytest.raises(qx.QuanvexError, match=r"Could not train hqcnn(:\w+)?\. Training diverged"):
         qx.train(phantoms, out=tmp_path / "run", **quick | {"settings": settings})
 
 

@@ -159,10 +159,12 @@ def _head_tasks(
 ) -> dict[int, list[HeadTask]]:
     """Return for each seed the task of each fold. The experiment's first seed is the one whose weights are saved."""
     every_seed = list(dict.fromkeys([*experiment.seeds, *seeds]))
-    tasks = {}
+    tasks, label = {}, experiment.label_of(member)
     for seed in every_seed:
         saved = seed == every_seed[0]
-        tasks[seed] = [HeadTask(member.plan, fold, key, seed, saved) for fold, key in enumerate(workspace.fold_keys)]
+        tasks[seed] = [
+            HeadTask(member.plan, fold, key, seed, saved, label) for fold, key in enumerate(workspace.fold_keys)
+        ]
     return tasks
 
 

@@ -17,6 +17,7 @@ from quanvex.arrays import is_intact
 from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
 from quanvex.data.survey import unchanged
+from quanvex.errors import DivergedError
 from quanvex.files import digest, file_digest
 from quanvex.models.compiled import compiled_backbones, with_stand_ins
 from quanvex.models.keys import key_form
@@ -209,6 +210,7 @@ class HeadTask:
     fold_key: str
     seed: int
     saved: bool  # whether its weights go into `model/`
+    label: str = "a model"  # its member's name in an error
 
     @functools.cached_property
     def key(self) -> str:
@@ -262,7 +264,10 @@ class HeadTask:
             load_pretrained(head)
             data = replace(_fold_data(workspace, self.fold, inputs), tuning_head=lambda: self._tuning_head(workspace))
             first_angles = _trained_angles(head)
-            history = plan.learner.fit(head, data)
+            try:
+                history = plan.learner.fit(head, data)
+            except DivergedError as error:
+                raise DivergedError(f"Could not train {self.label}. {error}") from error
         # These numbers are reported, so they are in float32 however the head was trained.
         with seeded(device, "shots", self.seed, self.fold):
             calibrating = rows_to_calibrate(plan, workspace.samples, fold)
