@@ -59,7 +59,8 @@ class Preparation:
         factors = [
             factor for gate in others for angle in gate.angles for monomial, _ in angle.terms for factor in monomial
         ]
-        columns = sorted({factor for factor in factors if factor.kind != "w"}, key=lambda of: (of.kind != "x", of))
+        inputs_and_calls = {factor for factor in factors if factor.kind != "w"}
+        columns = sorted(inputs_and_calls, key=lambda factor: (factor.kind != "x", factor))
         self._columns = _Values([Angle((((factor,), 1.0),)) for factor in columns], circuit.n_inputs)
         self._amplitudes = [_Values(gate.angles, circuit.n_inputs) for gate in self._loads]
 
@@ -136,19 +137,15 @@ def _applied(call: Call, arguments: Tensor) -> Tensor:
     if is_traced() or values.is_meta or values.isfinite().all():
         return values
     undefined = arguments.isfinite() & ~values.isfinite()
+    if not undefined.any():
+        return values
     if _is_probing.get():
-        return (
-            torch.where(undefined, 0, _applied(call, torch.where(undefined, 0.5, arguments)))
-            if undefined.any()
-            else values
-        )
-    if undefined.any():
-        name = f"the power {call.exponent:g}" if call.function == "pow" else call.function
-        raise QuanvexError(
-            f"The circuit takes {name} of {arguments[undefined][0]:.4g}, which has no finite value. Keep the argument "
-            "within the function's range."
-        )
-    return values
+        return torch.where(undefined, 0, _applied(call, torch.where(undefined, 0.5, arguments)))
+    name = f"the power {call.exponent:g}" if call.function == "pow" else call.function
+    raise QuanvexError(
+        f"The circuit takes {name} of {arguments[undefined][0]:.4g}, which has no finite value. Keep the argument "
+        "within the function's range."
+    )
 
 
 def _normalised(values: Tensor, size: int) -> Tensor:

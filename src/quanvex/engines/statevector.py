@@ -70,14 +70,12 @@ class StateVector:
     def fused(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
         """Compute the outputs with the CPU kernel."""
         start = _or_nothing(start, x)
-        will_differentiate = torch.is_grad_enabled() and (x.requires_grad or w.requires_grad or start.requires_grad)
-        return _Fused.apply(x, w, start, self, will_differentiate)
+        return _Fused.apply(x, w, start, self, _will_differentiate(x, w, start))
 
     def states(self, x: Tensor, w: Tensor, start: Tensor | None = None) -> Tensor:
         """Return the (batch, 2^bits) final vectors. The kernel makes them on a CPU, unless gradients are wanted."""
         start = _or_nothing(start, x)
-        will_differentiate = torch.is_grad_enabled() and (x.requires_grad or w.requires_grad or start.requires_grad)
-        if is_traced() or will_differentiate or not x.is_cpu:
+        if is_traced() or _will_differentiate(x, w, start) or not x.is_cpu:
             return plain_statevector.final_state(self.program, self._angles(x, w), start)
         _, blocks = self.forward_arrays(as_array(x), as_array(w), as_array(start), keeps_states=True)
         by_sample = blocks.reshape(len(blocks), self._rows, -1, 1 << self._lane_bits).transpose(0, 2, 1, 3)
@@ -135,6 +133,10 @@ class StateVector:
         room = np.empty((tasks, 2, (self._rows + 1) * LANES), dtype)
         arguments = backward, *self._tables, _SIGNS[dtype], *given, room, *last_arguments
         threads.launch(rotations.run, rotations.run_threaded, tasks, arguments)
+
+
+def _will_differentiate(x: Tensor, w: Tensor, start: Tensor) -> bool:
+    return torch.is_grad_enabled() and (x.requires_grad or w.requires_grad or start.requires_grad)
 
 
 def _or_nothing(start: Tensor | None, x: Tensor) -> Tensor:

@@ -97,8 +97,7 @@ class Qcnn(qx.Recipe):
         small = [layer(nn.BatchNorm2d, 1, affine=False), layer(qx.nn.PoolingConv2d, 1, 1, 3, padding=1), layer(nn.Tanh)]
         small += [layer(nn.AdaptiveAvgPool2d, grid), layer(nn.Flatten), *dense(grid**2, classes)]
         twin = classical_control(plan, plan.changed(head=small))
-        slower = self.descent(
-            learning_rate=self.learning_rate / 10, schedule="cosine", balanced=True
-        )  # for many weights
+        # A weight for every pixel needs a lower rate than the circuit's few angles.
+        slower = self.descent(learning_rate=self.learning_rate / 10, schedule="cosine", balanced=True)
         linear = linear_control(plan.changed(learner=slower), classes, FED_TO_THE_CIRCUIT)
         return [twin, *separable_control(plan), *random_control(plan), linear]

@@ -65,10 +65,8 @@ class Qsvm(qx.Recipe):
     optimiser: OptimiserName = Field("adam", description="Its optimiser")
 
     def plan(self, problem: Problem) -> Plan:
-        circuit, classes = (
-            bloch_readout(self.circuit or feature_map(self.qubits, self.repetitions)),
-            len(problem.classes),
-        )
+        circuit = bloch_readout(self.circuit or feature_map(self.qubits, self.repetitions))
+        classes = len(problem.classes)
         if not circuit.n_inputs:
             raise qx.QuanvexError("A feature map needs inputs, but the circuit has none.")
         branch = pooled_features(self.backbone, self.image_size, self.weights)

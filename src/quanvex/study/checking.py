@@ -143,10 +143,8 @@ def _why_nothing_showed(standards: list[ExperimentResult], classes: list[str], m
             return [obstacle]
     tests = [against_twin(standard) for standard in standards]
     models = [standard.model for standard in standards]
-    score, lead = (
-        np.mean([model.balanced_accuracy for model in models]),
-        float(np.mean([test.difference for test in tests])),
-    )
+    score = np.mean([model.balanced_accuracy for model in models])
+    lead = float(np.mean([test.difference for test in tests]))
     reasons = []
     alone = [standard.front_end.balanced_accuracy for standard in standards if standard.front_end]
     tunings = [record for model in models for front_end in model.tunings for record in front_end]

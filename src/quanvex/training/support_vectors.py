@@ -30,6 +30,7 @@ class SupportVectors(Learner):
 
     Classes weigh equally. Every scale of a `qx.nn.Bandwidth` in the head is tried with every cost, on up to 1,000
     training samples, and the pair with the best validation AUC is fitted to up to 8,000. No other layer trains.
+    The solver stops after 30 steps for each sample, even if it has not converged.
 
     Attributes:
         scales: The scales to try.
