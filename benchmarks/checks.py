@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import quanvex as qx
-from quanvex.stats.resampling import interval
-from quanvex.study.checking import against_twin
+from quanvex.study.checking import AT_CHANCE, Blank, against_twin
 
 SETTINGS = {
     "hybrid": {"image_size": 112},
@@ -40,8 +39,7 @@ def searched_on_shuffled_labels(data, shuffled, recipe, folder):
 
 
 def covers_chance(member):
-    found = interval(member.predictions.balanced_accuracy, level=0.99)
-    return found.low <= member.predictions.chance <= found.high
+    return Blank.of(member).outcome == AT_CHANCE
 
 
 def main(data, folder, recipes):

@@ -57,7 +57,8 @@ def _labels(gate: Gate) -> list[str]:
     if gate.name in _MARKS:
         return _MARKS[gate.name]
     if gate.name == AMPLITUDES:
-        return [f"Ψ({gate.values_in_brief})", *["Ψ"] * (len(gate.wires) - 1)]
+        marks_below = ["Ψ" for _ in gate.wires[1:]]
+        return [f"Ψ({gate.values_in_brief})", *marks_below]
     angles = f"({', '.join(map(str, gate.angles))})" if gate.angles else ""
     if gate.name in _PHOTONIC_LABELS:
         label = _PHOTONIC_LABELS[gate.name]

@@ -162,7 +162,8 @@ def _taking_symbols(qml: Any) -> Iterator[None]:
             raise QuanvexError(
                 f"This amplitude embedding takes {size} values, or fewer with pad_with, but got {values.size}."
             )
-        return SymbolicArray([*values.flat, *[pad_with] * (size - values.size)])
+        padding = [pad_with] * (size - values.size)
+        return SymbolicArray([*values.flat, *padding])
 
     with (
         patch.object(qml.StatePrep, "_preprocess", staticmethod(preprocess)),

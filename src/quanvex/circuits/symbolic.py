@@ -219,7 +219,8 @@ def _pad(array: np.ndarray, pad: Any, mode: str = "constant", value: float = 0.0
     if mode != "constant":
         raise _unsupported(f"Padding in the mode {mode!r}")
     widths = list(zip(pad[::2], pad[1::2], strict=True))[::-1]
-    return np.pad(array, [(0, 0)] * (array.ndim - len(widths)) + widths, constant_values=value)
+    unpadded_axes = [(0, 0)] * (array.ndim - len(widths))
+    return np.pad(array, unpadded_axes + widths, constant_values=value)
 
 
 def _sizes(arguments: tuple[Any, ...]) -> Any:

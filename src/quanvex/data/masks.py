@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from quanvex.data.preprocessing import grey
+from quanvex.data.thinning import thinned
 from quanvex.images import ImageError, read_frames, read_header
 
 # These names settle it: a folder such as `masks` or `lung masks`, and a file such as `7_mask.png` or `seg-7.nii.gz`.
@@ -62,7 +63,7 @@ def _telling_words(name: str) -> tuple[str, ...]:
 
 def _mostly_drawn(paths: list[Path]) -> bool:
     """Say whether most of an even sample of these files look like drawn masks."""
-    sample = paths[:: 1 + len(paths) // (_SAMPLED + 1)]
+    sample = thinned(paths, _SAMPLED + 1)
     drawn = [path for path in sample if _is_drawn(path)]
     return len(drawn) > len(sample) / 2
 

@@ -232,8 +232,11 @@ def _reading_every_wire(plan: Plan) -> Plan:
     """Give each circuit as many outputs as wires, so that a narrow readout does not narrow its twin."""
 
     def widened(circuit: BaseCircuit) -> BaseCircuit:
-        further = circuit.observables[:1] * (circuit.wires - circuit.n_outputs)
-        return circuit.rebuilt(circuit.gates, [*circuit.observables, *further])
+        missing_outputs = circuit.wires - circuit.n_outputs
+        if missing_outputs <= 0 or not circuit.observables:
+            return circuit
+        fillers = [circuit.observables[0]] * missing_outputs  # The twin takes only their number from the circuit.
+        return circuit.rebuilt(circuit.gates, [*circuit.observables, *fillers])
 
     def taking_any_width(described: Layer) -> Layer:
         if described.origin:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from quanvex.data.samples import Samples
 from quanvex.data.splits import Fold
+from quanvex.data.thinning import thinned
 from quanvex.models.plan import Plan
 from quanvex.training.calibration import Calibration
 
@@ -27,7 +28,7 @@ def rows_to_calibrate(plan: Plan, samples: Samples, fold: Fold) -> np.ndarray:
     if plan.shifts_classes:
         for label in np.setdiff1d(samples.labels[fold.train], samples.labels[fold.val]):
             of_class = fold.train[samples.labels[fold.train] == label]
-            rows.append(of_class[:: 1 + len(of_class) // _MOST_BORROWED])
+            rows.append(thinned(of_class, _MOST_BORROWED))
     return np.concatenate(rows)
 
 

@@ -10,6 +10,7 @@ from quanvex.errors import listing
 from quanvex.models.saved import FORMAT
 from quanvex.stats.comparison import Comparison, points
 from quanvex.stats.resampling import Interval, interval
+from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
 from quanvex.study.verdict import obstacle_to_a_verdict
@@ -30,6 +31,11 @@ class Blank:
     label: str
     score: Interval
     chance: float
+
+    @classmethod
+    def of(cls, member: MemberResult) -> "Blank":
+        score = interval(member.predictions.balanced_accuracy, level=CHANCE_LEVEL)
+        return cls(member.label, score, member.predictions.chance)
 
     @property
     def outcome(self) -> str:
@@ -70,11 +76,7 @@ class CheckResult:
 
     @functools.cached_property
     def blanks(self) -> list[Blank]:
-        blanks = []
-        for member in self.shuffled.experiments[0].members:
-            score = interval(member.predictions.balanced_accuracy, level=CHANCE_LEVEL)
-            blanks.append(Blank(member.label, score, member.predictions.chance))
-        return blanks
+        return [Blank.of(member) for member in self.shuffled.experiments[0].members]
 
     @property
     def helped(self) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from quanvex.data.cache import shards
 from quanvex.data.dataset import Dataset
 from quanvex.data.samples import Samples
+from quanvex.data.thinning import thinned
 from quanvex.errors import QuanvexError
 from quanvex.models.controls import before_any_circuit
 from quanvex.models.layers import build_pretrained
@@ -84,7 +85,7 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
         if branch.tuning is None:
             return cached
         layers = build_pretrained(branch.tuning.layers).to(device)
-        fit_in_turn(layers, cached(train[:: 1 + len(train) // ROWS_TO_FIT_A_FRONT]).to(device))
+        fit_in_turn(layers, cached(thinned(train, ROWS_TO_FIT_A_FRONT)).to(device))
         return after(layers, cached)(np.arange(len(workspace.samples))).__getitem__
 
     fronts = [front_end(place, branch) for place, branch in enumerate(plan.branches)]
@@ -92,7 +93,7 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     def features(rows: np.ndarray) -> Tensor:
         return joined([front(rows) for front in fronts])
 
-    fitted, some_rows = build_pretrained(plan.fitted), train[:: 1 + len(train) // _MOST_ROWS]
+    fitted, some_rows = build_pretrained(plan.fitted), thinned(train, _MOST_ROWS)
     if plan.fitted:
         fit_in_turn(fitted, features(some_rows))
     head = build_pretrained(plan.head)

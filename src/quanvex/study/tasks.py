@@ -17,6 +17,7 @@ from quanvex.arrays import is_intact
 from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
 from quanvex.data.survey import unchanged
+from quanvex.data.thinning import thinned
 from quanvex.errors import DivergedError
 from quanvex.files import digest, file_digest
 from quanvex.models.compiled import compiled_backbones, with_stand_ins
@@ -190,7 +191,7 @@ class TuningTask:
     def _train(self, workspace: Workspace, inputs: Inputs, start: float) -> nn.Sequential:
         fold, device = workspace.splits.folds[self.fold], workspace.device
         layers = build_pretrained(self.tuning.layers)
-        some_rows = fold.train[:: 1 + len(fold.train) // ROWS_TO_FIT_A_FRONT]
+        some_rows = thinned(fold.train, ROWS_TO_FIT_A_FRONT)
         fit_in_turn(layers.to(device), inputs(some_rows).to(device))
         head = build_pretrained(self.tuning.head)
         data = _fold_data(workspace, self.fold, inputs)
@@ -303,7 +304,7 @@ class HeadTask:
         train, every_row = workspace.splits.folds[self.fold].train, np.arange(len(workspace.samples))
         with seeded(torch.device("cpu"), "fitted", self.fold), torch.no_grad():
             fitted = build_frozen(self.plan.fitted)
-            fit_in_turn(fitted, features(train[:: 1 + len(train) // MOST_ROWS_TO_FIT]))
+            fit_in_turn(fitted, features(thinned(train, MOST_ROWS_TO_FIT)))
             inputs = torch.cat([fitted(features(every_row[shard])) for shard in shards(len(every_row))])
         return fitted, inputs.__getitem__
 

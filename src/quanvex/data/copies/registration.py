@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from quanvex.data.copies.planes import about_centre, blur, coarseness, correlation, detail, warp
+from quanvex.data.thinning import thinned
 from quanvex.data.thumbnails import SIDE, halved
 
 _FINE = 0.7  # the Gaussian's deviation, in pixels, at the finest scale that is compared
@@ -30,7 +31,7 @@ def common_outline(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the fine detail that these images share: a frame, burnt-in text, the anatomy of an atlas."""
     if len(rows) < _LEAST_FOR_OUTLINE:
         return np.zeros((SIDE, SIDE), np.float32)
-    sample = thumbnails[rows[:: 1 + len(rows) // _MOST_FOR_OUTLINE]]
+    sample = thumbnails[thinned(rows, _MOST_FOR_OUTLINE)]
     return np.mean([_detail_of(image, _FINE * _scale(image)) for image in sample], axis=0)
 
 
