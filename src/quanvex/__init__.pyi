@@ -22,6 +22,7 @@ from .inference.model import Model as Model
 from .inference.model import load as load
 from .models.controls import Member as Member
 from .models.recipe import Recipe as Recipe
+from .nn.acceleration import accelerate as accelerate
 from .nn.kernels import kernel as kernel
 from .nn.kernels import projected_kernel as projected_kernel
 from .notes import Note as Note

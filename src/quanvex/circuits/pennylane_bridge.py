@@ -126,6 +126,8 @@ class _TapeReader:
             return [Step(self._gate_names[type(operation)], _gate_angles(operation, inside), qubits)]
         if operation.name in _WITHOUT_EFFECT:
             return []
+        if isinstance(operation, qml.operation.Channel):
+            raise QuanvexError(f"The channel {operation.name!r} is not supported: it is noise, which would be lost.")
         if isinstance(operation, qml.GlobalPhase):
             return [Step(PHASE, [-angle for angle in _gate_angles(operation, inside)])]
         if isinstance(operation, qml.StatePrep) and has_symbols(operation.data):

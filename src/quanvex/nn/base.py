@@ -45,8 +45,11 @@ class CircuitLayer(torch.nn.Module):
         self._spread = spread
         self._require_usable(circuit)
         self.circuit = copy.copy(circuit)
-        weight = torch.empty(circuit.n_weights, device=device, dtype=dtype)
-        if circuit.n_weights:
+        self._make_weights(device, dtype)
+
+    def _make_weights(self, device: torch.device | str | None, dtype: torch.dtype | None) -> None:
+        weight = torch.empty(self.circuit.n_weights, device=device, dtype=dtype)
+        if self.circuit.n_weights:
             self.weight = torch.nn.Parameter(weight)
         else:
             self.register_buffer("weight", weight, persistent=False)
@@ -76,6 +79,13 @@ class CircuitLayer(torch.nn.Module):
         """Return a copy of this layer with other noise, or with none. The two share their weights."""
         other = copy.copy(self)
         other._set_noise(noise)
+        return other
+
+    def with_circuit(self, circuit: BaseCircuit) -> Self:
+        """Return a copy of this layer with another circuit of the same sizes. The two share their weights."""
+        other = copy.copy(self)
+        other.circuit = circuit
+        other._set_noise(self._noise)
         return other
 
     def running(self, engine: Any, detector: Detector | None) -> Self:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from quanvex.nn.base import CircuitLayer
+from quanvex.nn.foreign import library_of
 from quanvex.nn.quanv import Quanv2d
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -18,12 +19,32 @@ def circuit_layers(module: nn.Module) -> list[CircuitLayer]:
     return [layer for layer in module.modules() if isinstance(layer, CircuitLayer)]
 
 
+def quantum_layers(module: nn.Module) -> list[nn.Module]:
+    """Return the circuit layers at any depth of a module, and PennyLane's and Qiskit's too."""
+    return [layer for layer in module.modules() if isinstance(layer, CircuitLayer) or library_of(layer)]
+
+
+def copy_with(module: Module, copies: dict[int, Any]) -> Module:
+    """Copy a module, but take what `copies` has under an object's `id` as the copy of that object."""
+    for part in module.modules():
+        for value in vars(part).values():
+            if isinstance(value, Tensor) and not value.is_leaf:  # A module may keep its last output, with the graph.
+                copies.setdefault(id(value), value.detach())
+            elif device := _pennylane_device(value):  # It may hold a connection, or a simulator's own memory.
+                copies.setdefault(id(device), device)
+    return copy.deepcopy(module, copies)
+
+
+def _pennylane_device(value: Any) -> Any:
+    """Return a QNode's device, and None for any other value."""
+    return getattr(value, "device", None) if type(value).__name__ == "QNode" else None
+
+
 def swap_circuits(module: Module, change: Callable[[CircuitLayer], nn.Module]) -> Module:
     """Return a copy of the module with each circuit layer changed. The two share every part that holds none."""
-    # `deepcopy` takes whatever its memo holds for an object as the copy of that object.
     memo: dict[int, Any] = {id(part): part for part in module.modules() if not circuit_layers(part)}
     memo |= {id(layer): change(layer) for layer in circuit_layers(module)}
-    return copy.deepcopy(module, memo)
+    return copy_with(module, memo)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from quanvex.models.saved import arrays_of, as_state, load_weights, save_weights
 from quanvex.models.trust import Origin
 from quanvex.nn import BayesianLinear, QuantumLayer
 from quanvex.nn.fitted import fit_in_turn
-from quanvex.nn.swapping import circuit_layers
+from quanvex.nn.swapping import quantum_layers
 from quanvex.study.calibrating import calibrate, rows_to_calibrate
 from quanvex.study.manifest import TaskRecord
 from quanvex.study.workspace import Workspace
@@ -323,8 +323,12 @@ def _fold_data(workspace: Workspace, number: int, inputs: Inputs) -> FoldData:
 
 def _trained_angles(module: nn.Module) -> np.ndarray:
     """Return a copy of the weights of all the module's circuits that train."""
-    trained = [layer.weight.detach().cpu().numpy() for layer in circuit_layers(module) if layer.weight.requires_grad]
+    trained = [angles.detach().cpu().flatten().numpy() for angles in _angles(module) if angles.requires_grad]
     return np.concatenate([[], *trained])
+
+
+def _angles(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for layer in quantum_layers(module) for parameter in layer.parameters()]
 
 
 def _record(history: History, trained: nn.Module, first_angles: np.ndarray, start: float, **more: Any) -> TaskRecord:
@@ -336,7 +340,7 @@ def _record(history: History, trained: nn.Module, first_angles: np.ndarray, star
         kept=history.kept,
         diverged=history.diverged,
         weights=sum(parameter.numel() for parameter in trained.parameters() if parameter.requires_grad),
-        circuit_weights=sum(layer.circuit.n_weights for layer in circuit_layers(trained)),
+        circuit_weights=sum(angles.numel() for angles in _angles(trained)),
         seconds=time.perf_counter() - start,
         **more,
     )

@@ -1,6 +1,7 @@
 """Gradient descent: the training loop of every recipe and control."""
 
 import copy
+import inspect
 import math
 import time
 from collections import defaultdict
@@ -14,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import LRScheduler, MultiplicativeLR
 
 from quanvex.errors import DivergedError
-from quanvex.nn.base import CircuitLayer
+from quanvex.nn.swapping import quantum_layers
 from quanvex.stats.metrics import point_metrics
 from quanvex.training.adaptive import AdaptiveSGD
 from quanvex.training.devices import mixed_precision
@@ -148,16 +149,18 @@ class Descent(Learner):
     def make_optimiser(self, model: nn.Module) -> torch.optim.Optimizer:
         """Make the optimiser, with one group of parameters for each learning rate and weight decay."""
         rates = dict.fromkeys(model.parameters(), self.learning_rate)
+        circuits = quantum_layers(model)
+        angles = {parameter for circuit in circuits for parameter in circuit.parameters()}
         for module in model.modules():
             rate = self.learning_rate * getattr(module, "rate_scale", 1.0)
-            if isinstance(module, CircuitLayer) and self.circuit_learning_rate:
+            if module in circuits and self.circuit_learning_rate:
                 rate = self.circuit_learning_rate
             if rate != self.learning_rate:
                 rates |= dict.fromkeys(module.parameters(), rate)
         alike = defaultdict(list)
         for parameter, rate in rates.items():
             if parameter.requires_grad:
-                decay = self.weight_decay if parameter.ndim > 1 else 0.0
+                decay = self.weight_decay if parameter.ndim > 1 and parameter not in angles else 0.0
                 alike[rate, decay].append(parameter)
         groups = [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in alike.items()]
         if self.optimiser == "adam":
@@ -213,7 +216,7 @@ class Descent(Learner):
         rows = data.train[torch.randperm(len(data.train)).numpy()]
         labels = torch.as_tensor(data.labels[rows], device=device)
         sample_weights = self._sample_weights(data.labels, rows)[rows].to(device)
-        penalties = [layer.penalty for layer in model.modules() if hasattr(layer, "penalty")]
+        penalties = [layer.penalty for layer in model.modules() if _has_penalty(layer)]
         norms = [layer for layer in model.modules() if self.norms_from_data and isinstance(layer, _BATCH_NORMS)]
         batches = np.array_split(rows, count), labels.tensor_split(count), sample_weights.tensor_split(count)
         all_logits = []
@@ -255,6 +258,10 @@ class Descent(Learner):
         if self.keep == "loss":
             return 0.0, -epoch.val_loss
         return getattr(epoch, f"val_{self.keep}") or 0.0, -epoch.val_loss
+
+
+def _has_penalty(layer: nn.Module) -> bool:
+    return inspect.isfunction(getattr(type(layer), "penalty", None))
 
 
 def _copied(state: dict[str, Any]) -> dict[str, Any]:
