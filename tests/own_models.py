@@ -1,6 +1,7 @@
 """Networks in plain PennyLane and Qiskit, laid out as those libraries' tutorials lay theirs out."""
 
 import math
+from itertools import pairwise
 
 import pennylane as qml
 import torch
@@ -38,7 +39,7 @@ def convolutional_circuit(inputs, convolutions, poolings):
     qml.AmplitudeEmbedding(inputs, wires=range(8), normalize=True)
     wires = list(range(8))
     for convolution, pooling in zip(convolutions, poolings, strict=True):
-        for pair in zip(wires, wires[1:], strict=False):
+        for pair in pairwise(wires):
             qml.U3(*convolution[:3], wires=pair[0])
             qml.U3(*convolution[3:6], wires=pair[1])
             qml.IsingXX(convolution[6], wires=pair)

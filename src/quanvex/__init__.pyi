@@ -35,6 +35,10 @@ from .study.verdict import Verdict as Verdict
 from .training.adaptive import AdaptiveSGD as AdaptiveSGD
 from .workflows.check import Check as Check
 from .workflows.check import check as check
+from .workflows.compare import Compared as Compared
+from .workflows.compare import compare as compare
+from .workflows.dataset import Data as Data
+from .workflows.dataset import dataset as dataset
 from .workflows.evaluate import Evaluation as Evaluation
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import Export as Export
@@ -45,6 +49,7 @@ from .workflows.reproduce import Reproduction as Reproduction
 from .workflows.reproduce import reproduce as reproduce
 from .workflows.search import Search as Search
 from .workflows.search import search as search
+from .workflows.split import split as split
 from .workflows.train import DryRun as DryRun
 from .workflows.train import train as train
 

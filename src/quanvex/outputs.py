@@ -78,6 +78,11 @@ class Outputs:
             _set_aside(path, b"")
         path.unlink(missing_ok=True)
 
+    def remove_if_ours(self, name: str) -> None:
+        """Take away an output that is out of date, and leave any file that the user has put beside the outputs."""
+        if self._knows(name):
+            self.remove(name)
+
     def _knows(self, name: str, checksum: str = "") -> bool:
         """Say whether the record has this name, and if a checksum is given, this content under it."""
         if stamp_of(self._record) != self._stamp:

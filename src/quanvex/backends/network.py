@@ -100,13 +100,15 @@ class NetworkOnBackend:
         """Plan for the samples that `data` names, in `batches` of these sizes for the frozen layers and each fold."""
         self._network = network
         self._measurements: dict[CircuitLayer, _Measurements] = {}
-        rows_a_sample = _rows_a_sample(network, plan)
+        rows_a_sample, rows_for_two = (_rows_of_calls(network, plan, samples) for samples in (1, 2))
         grids: dict[str, _Measurements] = {}
         patches = 0
         for part, sizes in zip([network.frozen, *network.folds], batches, strict=True):
             for layer in circuit_layers(part):
                 name = digest(data, len(self._measurements))
                 rows_by_call = [size * rows for size in sizes for rows in rows_a_sample[layer]]
+                if len(rows_for_two[layer]) > len(rows_a_sample[layer]):  # A user's module loops over its batch.
+                    rows_by_call = rows_a_sample[layer] * sum(sizes)
                 if isinstance(layer, Quanv2d) and max(rows_a_sample[layer], default=0) > 1:
                     grid = _Measurements(layer, ledger, name, None)
                     # Folds share a fixed quanvolution, and so its grid.
@@ -147,11 +149,11 @@ def _row_engine(measurements: _Measurements, redrawn: bool) -> Callable[[Tensor,
 
 @torch.no_grad()
 @probing()
-def _rows_a_sample(network: Network, plan: Plan) -> dict[CircuitLayer, list[int]]:
-    """Return for each circuit layer how many rows, patches or tokens one sample gives it, in each of its calls."""
+def _rows_of_calls(network: Network, plan: Plan, samples: int) -> dict[CircuitLayer, list[int]]:
+    """Return for each circuit layer how many rows, patches or tokens so many samples give it in each call."""
     device = next(network.buffers()).device
     with outputs_of(circuit_layers(network)) as outputs:
-        network(*(torch.zeros(1, *branch.preprocessing.shape, device=device) for branch in plan.branches))
+        network(*(torch.zeros(samples, *branch.preprocessing.shape, device=device) for branch in plan.branches))
     rows = defaultdict(list)
     for layer, output in outputs:
         assert isinstance(layer, CircuitLayer)

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from quanvex import __version__
-from quanvex.cli import looking, training, using
+from quanvex.cli import exchanging, looking, training, using
 from quanvex.cli.printing import say
 
 app = typer.Typer(
@@ -37,6 +37,7 @@ def _root(
 
 _COMMANDS: list[Callable[..., None]] = [
     *(training.demo, looking.inspect, training.train, using.predict, using.evaluate, using.report, using.export),
+    *(exchanging.split, exchanging.compare),
     *(training.check, training.search, training.reproduce, looking.models, looking.circuit, looking.cache),
 ]
 for _command in _COMMANDS:

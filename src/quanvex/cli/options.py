@@ -33,8 +33,9 @@ WindowText = Annotated[
 ]
 Recipe = Annotated[
     str | None,
-    Option("--model", help="A recipe from `quanvex models`, or a .py file with your own; hybrid if left out."),
+    Option("--model", help="A recipe from `quanvex models`, or a .py file with your own model; hybrid if left out."),
 ]
+Name = Annotated[str | None, Option(metavar="TEXT", help="What tables and figures call the model.")]
 Positive = Annotated[
     str | None, Option(metavar="CLASS", help="The class to detect; found from names such as normal if left out.")
 ]

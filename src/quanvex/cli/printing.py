@@ -38,6 +38,9 @@ def show_run(run: Run) -> None:
         say("Paper protocol: split by image, so leaks may inflate every figure.")
     for experiment in run.experiments:
         verdict = experiment.verdict
+        if experiment.is_baseline:
+            say(f"{experiment.title} has no circuit. {verdict.reason}")
+            continue
         say(f"Did the simulated quantum part of {experiment.title} help? {verdict}")
         say(f"Is it the best model? {verdict.best_answer} {verdict.best_reason}")
     for line in limits(run):

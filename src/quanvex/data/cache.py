@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from quanvex.data.preprocessing import Preprocessing
 from quanvex.errors import QuanvexError
 from quanvex.files import atomic, cache_root, digest, private_folder, until_changed, write
 
 SHARD = 256  # the most images in one cached file, or in one piece of work
-PARTS = ("thumbnails", "pixels", "features", "backbones", "downloads")
+PARTS = ("thumbnails", "pixels", "features", "backbones", "arrays", "downloads")
 
 MOST_HELD_BYTES = 250_000_000  # of one branch's rows, in the memory of each process
 _CHUNK = 1 << 20
@@ -116,6 +117,11 @@ class ImageCache:
             first_rows.setdefault(keys[row], row)
         rows = np.array(list(first_rows.values()), int)
         return [rows[shard] for shard in shards(len(rows), most)]
+
+
+def pixel_cache(folder: Path, preprocessing: Preprocessing) -> ImageCache:
+    """Return the cache of images that were resized so. `folder` is that of the part "pixels"."""
+    return ImageCache(folder / digest(preprocessing.model_dump()))
 
 
 def _listed_keys(listing: Path) -> list[str]:

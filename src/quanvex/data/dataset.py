@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,11 @@ from quanvex.data.aliases import families, roboflow_sources
 from quanvex.data.by_products import by_products, left_out_note
 from quanvex.data.entries import natural_order, one_spelling
 from quanvex.data.groups import codes, copy_sets, groups, joined
+from quanvex.data.headings import Table
 from quanvex.data.labels import settle_labels
 from quanvex.data.patients import assign_patients, further_ties
 from quanvex.data.reading import Reading, choose_reading
-from quanvex.data.sources import read_source
+from quanvex.data.sources import DataSource, HoldsDataset, read_source
 from quanvex.data.survey import OK, list_images, read_thumbnails
 from quanvex.errors import QuanvexError, listing
 from quanvex.images import check_window
@@ -90,6 +92,8 @@ class Dataset(LabelledRows):
     reading: Reading
     notes: tuple[str, ...]  # safe to pass on
     hints: tuple[str, ...]  # for the researcher alone, since they may name files
+    root: Path = Path()  # the folder that the images' names start from
+    label_table: Table | None = None  # that they were read from
 
     @property
     def table(self) -> pd.DataFrame:
@@ -134,7 +138,7 @@ class Dataset(LabelledRows):
 
 
 def load_dataset(
-    data: str | os.PathLike[str],
+    data: DataSource,
     *,
     patient_pattern: str | None = None,
     window: Window | None = None,
@@ -151,7 +155,9 @@ def load_dataset(
     if window is not None:
         check_window(window)
         window = float(window[0]), float(window[1])
-    source = read_source(os.fspath(data), reporter, labelled=labelled)
+    if hasattr(type(data), "audited"):
+        return _read_before(cast(HoldsDataset, data).audited(), patient_pattern, window, reading, reporter)
+    source = read_source(data, reporter, labelled=labelled)
     entries = sorted(source.entries, key=lambda entry: (natural_order(entry.name), entry.frame or 0))
     images = list_images(entries, reporter, axial=bool(reading and reading.format_1))
     whole = {entry.name for entry in entries if entry.frame is None}
@@ -170,7 +176,7 @@ def load_dataset(
     images["label"], respelled = settle_labels(images, classes)
     source.hints += respelled
     if labelled:
-        images = _only_labelled(images, Path(data), source.hints)
+        images = _only_labelled(images, source.root, source.hints)
     images = _without_repeats(images)
     ties = further_ties(images, patient_pattern)
     images["patient"], images["stand_in"], notes = assign_patients(images, patient_pattern)
@@ -182,8 +188,30 @@ def load_dataset(
     images["family"] = joined(
         [images["group"].to_numpy(), families(images["patient"]), codes(roboflow_sources(images))]
     )
-    dataset = Dataset(images, thumbnails, reading, (*source.notes, *notes), (*source.omissions, *source.hints))
+    dataset = Dataset(
+        images,
+        thumbnails,
+        reading,
+        (*source.notes, *notes),
+        (*source.omissions, *source.hints),
+        source.root.absolute(),
+        source.table,
+    )
     return dataset if dataset.supplies_folds else dataset.by_family()
+
+
+def _read_before(
+    dataset: Dataset, patient_pattern: str | None, window: Window | None, reading: Reading | None, reporter: Reporter
+) -> Dataset:
+    """Return a data set that `qx.dataset` has read, with its pixels as a stored run reads them."""
+    if patient_pattern or window:
+        raise QuanvexError("This data has been read already. Give the patient pattern and the window to qx.dataset.")
+    if reading is None or reading == dataset.reading:
+        return dataset
+    if reading.format_1:
+        raise QuanvexError("This run is of format 1, which read images otherwise. Give it the data's path.")
+    thumbnails, statuses = read_thumbnails(dataset.images, reading, reporter)
+    return replace(dataset, images=dataset.images.assign(status=statuses), thumbnails=thumbnails, reading=reading)
 
 
 def require_ct(dataset: Dataset, window: Window | None) -> None:

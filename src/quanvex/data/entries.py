@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from quanvex.errors import listing
 
@@ -42,6 +43,8 @@ class Listing:
     hints: list[str] = field(default_factory=list)  # for the researcher alone
     omissions: list[str] = field(default_factory=list)  # for the researcher alone: files that are no samples
     slice_column: str = ""  # the heading of an unused column that seems to pick slices
+    root: Path = field(default_factory=Path)  # the folder that the entries' names start from
+    table: Any = None  # the `Table` that they were read from, if any
 
     def left_out(self, what: str, names: Iterable[object]) -> None:
         """Tell the researcher of files that are no samples, if there are any."""

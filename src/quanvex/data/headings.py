@@ -2,14 +2,13 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from quanvex.data.entries import split_named, tidy
-from quanvex.data.sheets import OpenQuoteError, Sheet, sheets_of
+from quanvex.data.sheets import OpenQuoteError, Sheet, TableSource, padded
 from quanvex.errors import QuanvexError, listing
 
 _ID = "(id|ids|uid|identifier|identification|key|hash|no|nr|num|number|code)"
@@ -55,6 +54,12 @@ class Table(NamedTuple):
     header: list[str]
     columns: dict[str, int]  # for each role, the index of its column
 
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row below the header with its number, but none that is empty or repeats the header."""
+        for number, cells in enumerate(islice(self.sheet.rows(), self.start + 1, None), start=self.start + 2):
+            if cells != self.header and any(map(tidy, cells)):
+                yield number, padded(cells, len(self.header))
+
 
 class _Candidate(NamedTuple):
     """A row that may be the header."""
@@ -70,32 +75,35 @@ def plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", tidy(heading).casefold())
 
 
-def find_table(path: Path, required: Sequence[str]) -> Table:
-    """Find the sheet or the delimiter, and the row, that give most of the `required` headings."""
-    header = _find_header(path, required)
-    columns = _with_split_settled(header)
+def find_table(source: TableSource, required: Sequence[str], roles: Collection[str] = tuple(_HEADINGS)) -> Table:
+    """Find the sheet or the delimiter, and the row, that give most of the `required` headings.
+
+    Only columns of these `roles` are looked for.
+    """
+    header = _find_header(source, required)
+    columns = {role: found for role, found in _with_split_settled(header).items() if role in roles}
     for role, rivals in columns.items():
         if len(rivals) > 1:
             headings = listing(repr(header.cells[column]) for column in rivals)
-            raise QuanvexError(f"{path}: the columns {headings} could each be the {role}. Head just one {role!r}.")
+            raise QuanvexError(f"{source}: the columns {headings} could each be the {role}. Head just one {role!r}.")
     if "patient" not in columns and "label" in required:
         for cell in header.cells:
             if _may_be_the_patient(plain(cell), has_case="case" in columns):
                 raise QuanvexError(
-                    f"{path}: is {cell!r} the patient's ID? If so, head it 'patient'. If not, give it another name."
+                    f"{source}: is {cell!r} the patient's ID? If so, head it 'patient'. If not, give it another name."
                 )
     return Table(header.sheet, header.row, header.cells, {role: column for role, (column,) in columns.items()})
 
 
-def _find_header(path: Path, required: Sequence[str]) -> _Candidate:
+def _find_header(source: TableSource, required: Sequence[str]) -> _Candidate:
     """Return the row that fits best. Refuse it if it lacks a required heading, or if another sheet has them too."""
     candidates = [
         _Candidate(sheet, row, cells, _best_columns(cells))
-        for sheet in sheets_of(path)
+        for sheet in source.sheets
         for row, cells in enumerate(_opening(sheet))
     ]
     if not candidates:
-        raise QuanvexError(f"{path} needs a column headed {' and one headed '.join(required)}, but has nothing.")
+        raise QuanvexError(f"{source} needs a column headed {' and one headed '.join(required)}, but has nothing.")
 
     def fit(candidate: _Candidate) -> tuple[int, int]:
         return len(candidate.columns.keys() & required), len(candidate.columns)
@@ -104,12 +112,12 @@ def _find_header(path: Path, required: Sequence[str]) -> _Candidate:
     missing = [role for role in required if role not in header.columns]
     if missing:
         seen = listing(repr(tidy(cell)[:40]) for cell in header.cells)
-        raise QuanvexError(f"{path} needs a column headed {' and one headed '.join(missing)}, but has {seen}.")
+        raise QuanvexError(f"{source} needs a column headed {' and one headed '.join(missing)}, but has {seen}.")
     complete = [candidate for candidate in candidates if set(required) <= set(candidate.columns)]
     titles = sorted({candidate.sheet.title for candidate in complete if candidate.sheet.title})
     if len(titles) > 1:
         sheets = listing(f"sheet {title!r}" for title in titles)
-        raise QuanvexError(f"{path} has a label table on {sheets}. Keep one, or join them into one.")
+        raise QuanvexError(f"{source} has a label table on {sheets}. Keep one, or join them into one.")
     return header
 
 

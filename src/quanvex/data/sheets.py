@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
+import pandas as pd
 import webencodings
 
 from quanvex.errors import QuanvexError, size_text
@@ -32,7 +33,36 @@ class OpenQuoteError(QuanvexError):
     """A cell has no end, at this delimiter."""
 
 
-def sheets_of(path: Path) -> list[Sheet]:
+class TableSource(NamedTuple):
+    """A table in a file or in memory. As text, it is what messages call it."""
+
+    name: str
+    root: Path  # the folder that the paths in it start from
+    sheets: list[Sheet]
+
+    @classmethod
+    def of(cls, table: Path | pd.DataFrame, name: str = "The DataFrame") -> "TableSource":
+        """Open a file, or take a DataFrame, whose paths start from its `attrs["root"]` or the working folder."""
+        if isinstance(table, Path):
+            return cls(str(table), table.parent, _sheets_of(table))
+        return cls(name, Path(table.attrs.get("root", "")), [Sheet(functools.partial(_frame_rows, table))])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _frame_rows(table: pd.DataFrame) -> Iterator[list[str]]:
+    """Yield the headings, and each row as text. An index with a name counts as a column."""
+    named = [name for name in table.index.names if name is not None and name not in table.columns]
+    if named:
+        table = table.reset_index(named)
+    yield [str(heading) for heading in table.columns]
+    for row in table.astype(object).where(table.notna(), "").itertuples(index=False):
+        # A column of whole numbers with one gap is stored as floats.
+        yield [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in row]
+
+
+def _sheets_of(path: Path) -> list[Sheet]:
     """Return each visible sheet of a workbook, or a text file split at each usual delimiter."""
     _require_small(path, path.stat().st_size)
     with path.open("rb") as file:

@@ -1,26 +1,49 @@
-"""What DATA means: a public set's name, a table, a folder, or a file that holds a whole set."""
+"""What DATA means: a public set's name, a table, a folder, a file that holds a whole set, or arrays."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Protocol
 
 import h5py
 import numpy as np
+import pandas as pd
 from scipy.io import loadmat
 
 from quanvex.data.entries import Entry, Listing
 from quanvex.data.folders import read_folders
 from quanvex.data.headings import find_table
+from quanvex.data.in_memory import read_arrays
 from quanvex.data.labels import class_key
 from quanvex.data.public import PUBLIC_SETS, fetch
+from quanvex.data.sheets import TableSource
 from quanvex.data.tables import read_table
 from quanvex.errors import QuanvexError, listing
 from quanvex.images import is_image
 from quanvex.progress import Reporter
 
 
-def read_source(data: str | Path, reporter: Reporter, *, labelled: bool = True) -> Listing:
+class HoldsDataset(Protocol):
+    """DATA that has been read already, as `qx.dataset` returns it."""
+
+    def audited(self) -> Any: ...
+
+
+DataSource = str | os.PathLike[str] | pd.DataFrame | tuple[Any, ...] | HoldsDataset
+
+
+def read_source(data: object, reporter: Reporter, *, labelled: bool = True) -> Listing:
     """List the images that DATA names. Unless `labelled`, a table needs no column of labels."""
+    if isinstance(data, pd.DataFrame):
+        return read_table(data, labelled=labelled)
+    if isinstance(data, tuple) and len(data) in (2, 3):
+        return read_arrays(*data)
+    if not isinstance(data, str | os.PathLike):
+        raise QuanvexError(
+            "DATA is a path, a DataFrame, or a tuple (images, labels) or (images, labels, patients) of arrays, but got "
+            f"a {type(data).__name__}."
+        )
     path = Path(data).expanduser()
     if not path.exists():
         if str(data) not in PUBLIC_SETS:
@@ -30,7 +53,7 @@ def read_source(data: str | Path, reporter: Reporter, *, labelled: bool = True) 
         return source
     if not path.is_dir():
         if is_image(path):
-            return Listing([Entry(path.name, path)])
+            return Listing([Entry(path.name, path)], root=path.parent)
         return read_table(path, labelled=labelled)
     tables = sorted(file for file in path.iterdir() if re.fullmatch(r"labels\.(csv|tsv|xlsx)", file.name.lower()))
     if len(tables) > 1:
@@ -51,7 +74,7 @@ def _read_class_folders(path: Path) -> Listing:
                 f"{file} lists images with their {grouping}, which the folders alone do not tell. "
                 "Give that table as DATA, with a label column, or move it away."
             )
-    source = read_folders(path)
+    source = replace(read_folders(path), root=path)
     for file, columns in columns_by_table.items():
         if "label" in columns and _has_other_classes(file, source):
             raise QuanvexError(
@@ -66,7 +89,7 @@ def _read_class_folders(path: Path) -> Listing:
 def _columns_of(file: Path) -> set[str]:
     """Return the roles of a table's columns, if it lists images and is not one that Quanvex wrote."""
     try:
-        table = find_table(file, ["image"])
+        table = find_table(TableSource.of(file), ["image"])
     except QuanvexError:
         return set()
     if "status" in table.header:  # Quanvex's predictions have this column.

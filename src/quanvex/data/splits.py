@@ -1,6 +1,6 @@
 """Folds that keep each group on one side, and the papers' splits that do not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +19,18 @@ VALIDATION_SHARE = 0.15
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """One division of the samples, by their rows, into training, validation and test."""
+    """One division of the samples, by their rows, into training, validation and test.
+
+    It unpacks as `(train, test)`, so a list of folds is a `cv` for scikit-learn.
+    """
 
     name: str
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter((self.train, self.test))
 
     @property
     def fingerprint(self) -> str:
@@ -75,7 +81,7 @@ def honest_splits(samples: LabelledRows, folds: int | None = None) -> Splits:
         if samples.supplies_folds:
             unused = "folds were" if any(fold) else "split was"
             notes.append(f"The supplied {unused} not used, as asked.")
-    elif "test" in split or not any(fold):
+    elif has_one_test_set(samples):
         tests, method = {"test": split == samples.held_out_split}, "the supplied split"
         val = (split == "val") & ~tests["test"]
         if any(fold):
@@ -98,6 +104,12 @@ def honest_splits(samples: LabelledRows, folds: int | None = None) -> Splits:
             f"{dropped:,} other images were dropped{counted}."
         )
     return Splits(made, method, tuple(Note(NoteKind.SPLIT, text) for text in notes))
+
+
+def has_one_test_set(samples: LabelledRows) -> bool:
+    """Say whether the data supplies a split that is used in place of folds."""
+    split = samples.held_out_split
+    return split == "test" or (split is not None and not samples.table["fold"].any())
 
 
 def paper_splits(samples: LabelledRows, paper: PaperSplit) -> Splits:

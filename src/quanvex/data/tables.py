@@ -6,11 +6,13 @@ from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
+
 from quanvex.data.entries import Listing, split_named, tidy
 from quanvex.data.headings import Table, find_table, plain
 from quanvex.data.locate import Locator
 from quanvex.data.masks import find_masks
-from quanvex.data.sheets import padded
+from quanvex.data.sheets import TableSource, padded
 from quanvex.errors import QuanvexError, listing
 
 MAX_ROWS = 1_000_000  # that differ in a column which is read
@@ -21,17 +23,18 @@ _PATH = re.compile(r"(/|[A-Za-z]:[/\\]).+|\S*[^\s.]\.(png|jpe?g|tiff?|bmp|dcm|ni
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
-def read_table(path: Path, *, labelled: bool = True) -> Listing:
+def read_table(given: Path | pd.DataFrame, *, labelled: bool = True) -> Listing:
     """List a table's entries. Image paths are relative to its folder."""
-    table = find_table(path, ["image", "label"] if labelled else ["image"])
-    locator = Locator(path.parent)
+    source = TableSource.of(given)
+    table = find_table(source, ["image", "label"] if labelled else ["image"])
+    locator = Locator(source.root)
     roles = list(table.columns)
-    rows = _distinct_rows(path, table, locator)
+    rows = _distinct_rows(source, table, locator)
     if not rows:
-        raise QuanvexError(f"{path} has a header and no rows.")
+        raise QuanvexError(f"{source} has a header and no rows.")
     for position, role in enumerate(roles):
         if labelled or role == "image":
-            _check_column(path, role, {number: row[position] for row, number in rows.items()})
+            _check_column(source, role, {number: row[position] for row, number in rows.items()})
 
     image_position = roles.index("image")
     moved_from = locator.follow_move([row[image_position] for row in rows])
@@ -46,7 +49,7 @@ def read_table(path: Path, *, labelled: bool = True) -> Listing:
     if moved_from:
         hints.append(f"Nothing is left in {moved_from}, so the same files beside the table are read.")
     slice_column = next((heading for heading in _unused_headings(table) if _SLICE.fullmatch(plain(heading))), "")
-    return without_masks(Listing(entries, hints=hints, slice_column=slice_column))
+    return without_masks(Listing(entries, hints=hints, slice_column=slice_column, root=source.root, table=table))
 
 
 def without_masks(found: Listing) -> Listing:
@@ -62,6 +65,14 @@ def without_masks(found: Listing) -> Listing:
     found.entries = [entry for entry in found.entries if entry.path not in masks]
     found.left_out("look like masks", masks.values())
     return found
+
+
+def other_columns(table: Table) -> pd.DataFrame:
+    """Return the columns that have no role, as text, by the `origin` that each row gives its entries."""
+    places = {tidy(heading): place for place, heading in enumerate(table.header) if place not in table.columns.values()}
+    places.pop("", None)
+    rows = {f"row {number}": [cells[place] for place in places.values()] for number, cells in table.rows()}
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(places), dtype=object)
 
 
 def _unused_headings(table: Table) -> list[str]:
@@ -81,18 +92,18 @@ def _column_hints(table: Table) -> list[str]:
     return hints
 
 
-def _distinct_rows(path: Path, table: Table, locator: Locator) -> dict[tuple[str, ...], int]:
+def _distinct_rows(source: TableSource, table: Table, locator: Locator) -> dict[tuple[str, ...], int]:
     """Return the cells that are read of each row, in the order of the columns, with the row's number."""
     header = table.header
     rows: dict[tuple[str, ...], int] = {}
     for number, cells in enumerate(islice(table.sheet.rows(), table.start, None), start=table.start + 1):
         text = "".join(cells)
         if "\n" in text or "\r" in text:
-            _require_one_row(f"{path}, row {number}", cells, table, locator)
+            _require_one_row(f"{source}, row {number}", cells, table, locator)
         if not text or cells == header or not any(map(tidy, cells)):
             continue
         if any(map(tidy, cells[len(header) :])):
-            raise QuanvexError(f"{path}, row {number}: it has more cells than the header. Is a quote missing?")
+            raise QuanvexError(f"{source}, row {number}: it has more cells than the header. Is a quote missing?")
         cells = padded(cells, len(header))
         row = []
         for role, column in table.columns.items():
@@ -102,7 +113,7 @@ def _distinct_rows(path: Path, table: Table, locator: Locator) -> dict[tuple[str
                 row.append(sys.intern(tidy(cells[column])))
         rows.setdefault(tuple(row), number)
         if len(rows) > MAX_ROWS:
-            raise QuanvexError(f"{path} has more rows than a label table may have, {MAX_ROWS:,}.")
+            raise QuanvexError(f"{source} has more rows than a label table may have, {MAX_ROWS:,}.")
     return rows
 
 
@@ -130,13 +141,13 @@ def _require_one_row(place: str, cells: list[str], table: Table, locator: Locato
         )
 
 
-def _check_column(path: Path, role: str, cells: dict[int, str]) -> None:
+def _check_column(source: TableSource, role: str, cells: dict[int, str]) -> None:
     """Refuse cells that are empty, or that a spreadsheet has spoilt. `cells` are given by row number."""
 
     def refuse(rows: list[int], problem: str) -> None:
         if rows:
             noun = "rows" if len(rows) > 1 else "row"
-            raise QuanvexError(f"{path}, {noun} {listing(rows)}: {problem}")
+            raise QuanvexError(f"{source}, {noun} {listing(rows)}: {problem}")
 
     empty = [number for number, cell in cells.items() if not cell]
     if role in ("image", "label"):

@@ -1,4 +1,7 @@
-"""MedMNIST archives: `<split>_images` and `<split>_labels` in an .npz. Frames run through train, val, then test."""
+"""MedMNIST archives: `<split>_images` and `<split>_labels` in an .npz. Frames run through train, val, then test.
+
+Arrays that a program gives as DATA are kept in such an archive too, without labels or a split, and perhaps in float32.
+"""
 
 import math
 import os
@@ -24,7 +27,8 @@ from quanvex.files import Stamp, cache_root, private_folder, stamp_of
 from quanvex.images.header import Header, ImageError, check_frames, check_size
 from quanvex.images.intensity import Window, from_bytes
 
-_SPLITS = ("train", "val", "test")
+UNSPLIT = "quanvex"  # stands for the split of an array that was given as DATA
+_SPLITS = ("train", "val", "test", UNSPLIT)
 _FIRST_NAME_OFFSET = 30  # in a zip file
 _MOST_TEMPORARY_BYTES = 200_000_000  # The temporary folder may lie in memory, so a larger array goes to the cache.
 _UNPACKING = threading.Lock()  # Threads that want the same array wait for one of them to unpack it.
@@ -108,8 +112,12 @@ def read_header(path: Path, kind: str) -> Header:
     with ZipFile(path) as archive:
         images = _images(archive)
         for split, array in images.items():
-            labels += _labels(archive, split, array.shape[0])
-            splits += [split] * array.shape[0]
+            if split == UNSPLIT:
+                labels += [""] * array.shape[0]
+                splits += [""] * array.shape[0]
+            else:
+                labels += _labels(archive, split, array.shape[0])
+                splits += [split] * array.shape[0]
     height, width = next(iter(images.values())).shape[1:3]
     return Header(kind, width, height, len(labels), labels=tuple(labels), splits=tuple(splits))
 
@@ -123,7 +131,8 @@ def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | N
     shape = arrays[0].shape[1:]
     if shape[2:] == (1,):  # One channel is grey.
         shape = shape[:2]
-    frame_bytes = math.prod(shape)
+    dtype = arrays[0].dtype
+    frame_bytes = math.prod(shape) * dtype.itemsize
     members: dict[int, _UnpackedMember] = {}
     for frame in frames:
         split = bisect_right(starts, frame) - 1
@@ -133,7 +142,8 @@ def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | N
                 members[split] = _unpacked(path, stamp, member.CRC, member.filename, member.file_size)
         start = arrays[split].offset + (frame - starts[split]) * frame_bytes
         data = members[split].read(start, frame_bytes)
-        yield from_bytes(np.frombuffer(data, np.uint8).reshape(shape))
+        values = np.frombuffer(data, dtype).reshape(shape)
+        yield from_bytes(values) if dtype == np.uint8 else values.copy()
 
 
 def _splits(archive: ZipFile) -> list[str]:
@@ -162,7 +172,8 @@ def _images(archive: ZipFile) -> dict[str, _Array]:
     for split, array in arrays.items():
         if len(array.shape) == 4 and array.shape[3] > 4:
             raise ImageError("this is a 3D MedMNIST set; only the 2D sets are supported")
-        if array.dtype != np.uint8 or len(array.shape) < 3 or array.shape[3:] not in ((), (1,), (3,)):
+        is_readable = array.dtype == np.uint8 or (split == UNSPLIT and array.dtype == np.float32)
+        if not is_readable or len(array.shape) < 3 or array.shape[3:] not in ((), (1,), (3,)):
             raise ImageError(f"{split}_images is {array.dtype} {array.shape}, not uint8 (N, H, W) or (N, H, W, 3)")
         if array.fortran_order:
             raise ImageError(f"{split}_images is in Fortran order; save numpy.ascontiguousarray of it")

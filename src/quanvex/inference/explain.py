@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from quanvex.errors import QuanvexError, unknown
 from quanvex.models.compiled import CompiledBackbone
 from quanvex.models.network import Network
+from quanvex.models.user_module import UserModule
 from quanvex.nn import AttentionPool, Backbone, Quanv2d, Tokens
 from quanvex.nn.backbones import as_channels_first
 from quanvex.nn.swapping import outputs_of
@@ -32,8 +33,9 @@ def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds
             stages = [frozen, *(model.tuned[place] for model in models)]
             if len(images) == 1:  # The features of several branches reach the head flattened.
                 stages += [model.classifier.head for model in models]
-            layers = [layer for stage in stages for layer in stage.children()]
-            watcher = _Watcher(views=max([1, *(layer.views for layer in layers if isinstance(layer, Tokens))]))
+            layers = [inner for stage in stages for layer in stage.children() for inner in _watched_within(layer)]
+            views = max([1, *(layer.views for layer in layers if isinstance(layer, Tokens))])
+            watcher = _Watcher(len(images[place]), views)
             for layer in layers:
                 hooks.enter_context(layer.register_forward_hook(watcher.after))
             watchers.append(watcher)
@@ -48,15 +50,22 @@ def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds
     heats = []
     for batch, watcher in zip(images, watchers, strict=True):
         maps = watcher.attention or watcher.gradient_maps(evidence)
-        heats.append(_smoothed(torch.stack(maps).mean(0)) if maps else batch.new_zeros(len(batch), SIDE, SIDE))
+        heats.append(_smoothed(maps) if maps else batch.new_zeros(len(batch), SIDE, SIDE))
     return heats
+
+
+def _watched_within(layer: nn.Module) -> list[nn.Module]:
+    """Return the innermost layers of a user's module, and any other layer itself."""
+    if not isinstance(layer, UserModule):
+        return [layer]
+    return [inner for inner in layer.modules() if not any(inner.children())]
 
 
 class _Watcher:
     """A collector of the attention and the feature maps of one branch while the network runs."""
 
-    def __init__(self, views: int) -> None:
-        self._views = views
+    def __init__(self, images: int, views: int) -> None:
+        self._images, self._views = images, views
         self._feature_maps: list[Tensor] = []
         self.attention: list[Tensor] = []
 
@@ -67,7 +76,9 @@ class _Watcher:
         return self.watch(output)
 
     def watch(self, output: Tensor) -> Tensor:
-        if output.ndim != 4 or min(output.shape[2:]) == 1:
+        if not isinstance(output, Tensor) or output.ndim != 4 or min(output.shape[2:]) == 1:
+            return output
+        if len(output) not in (self._images, self._images * self._views):  # They are maps of patches, not of images.
             return output
         # Cutting the graph at each map leaves a gradient only on the last map of each path.
         self._feature_maps.append(output.detach().requires_grad_())
@@ -93,19 +104,22 @@ def _as_map(weights: Tensor, views: int) -> Tensor:
     return maps[:, 0] if views == 1 else maps[:, 0] + maps[:, 1].flip(2)
 
 
-def _smoothed(maps: Tensor) -> Tensor:
-    coarse = nn.functional.adaptive_avg_pool2d(maps[:, None], min(maps.shape[1], 16))
-    heat = nn.functional.interpolate(coarse, (SIDE, SIDE), mode="bicubic")[:, 0].relu()
+def _smoothed(maps: Sequence[Tensor]) -> Tensor:
+    """Average maps of any sizes, each (N, h, w), at one coarse resolution."""
+    coarse = (nn.functional.adaptive_avg_pool2d(batch[:, None].float(), min(batch.shape[1], 16)) for batch in maps)
+    enlarged = [nn.functional.interpolate(batch, (SIDE, SIDE), mode="bicubic")[:, 0] for batch in coarse]
+    heat = torch.stack(enlarged).mean(0).relu()
     return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-20)
 
 
 def backbone_layers(network: Network, name: str) -> list[nn.Module]:
-    """Return the layer called `name` in each branch's backbone, of the first fold if it was fine-tuned."""
+    """Return the layer called `name` in each backbone or user's module, of the first fold if that trained."""
     stages = [network.frozen, network.fold(0).tuned]
-    backbones = [module for stage in stages for module in stage.modules() if isinstance(module, Backbone)]
+    backbones = [module.model for stage in stages for module in stage.modules() if isinstance(module, Backbone)]
+    backbones += [layer.module for layer in network.fold(0).classifier.head if isinstance(layer, UserModule)]
     if not backbones:
         raise QuanvexError("Feature maps come from a backbone, and this model has none.")
-    named = [dict(backbone.model.named_modules()) for backbone in backbones]
+    named = [dict(backbone.named_modules()) for backbone in backbones]
     if not name or not any(name in layers for layers in named):
         raise unknown("layer", name, [known for known in named[0] if known and known.count(".") < 2][:60])
     return [layers[name] for layers in named if name in layers]

@@ -26,6 +26,7 @@ from quanvex.nn.swapping import circuit_layers, swap_circuits
 PRODUCER = "quanvex"
 TOLERANCE = 1e-4
 
+_OUTPUT = "probabilities"
 _CHECKED_BATCHES = (1, 7)
 _MOST_BYTES = 2_000_000_000  # of one Protocol Buffers message
 
@@ -61,6 +62,7 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
     onnx = extra("onnx", "onnx")
     for module in ("onnxruntime", "onnxscript"):
         extra(module, "onnx")
+    saved.plan.require_converted("an ONNX form")
     if any(layer.engine == Fock.name for layer in circuit_layers(network)):
         raise QuanvexError(
             "This circuit needs the Fock engine, whose complex numbers ONNX lacks. One can be exported if it has no "
@@ -70,13 +72,19 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
         raise QuanvexError("An ONNX file holds at most 2 GB, and this model's folds hold more. Train with fewer folds.")
     branches = saved.plan.branches
     names = ["image"] if len(branches) == 1 else [f"image_{place}" for place in range(len(branches))]
-    program = _trace(saved, network, names)
+    module = _FromResized(swap_circuits(network, CircuitLayer.settled), saved.plan)
+    program = _trace(module, _probes(saved, 3), names)
+    loops = isinstance(program.model.graph.inputs[0].shape[0], int)  # A Python loop over the batch fixes its size.
+    if loops:
+        program = _trace(module, _probes(saved, 1), [f"one_{name}" for name in names], "one_sample")
     # Folds that tuned only the end of a backbone have the rest in common, which then is stored and run once.
     passes = extra("onnx_ir.passes.common", "onnx")
     passes.DeduplicateHashedInitializersPass()(program.model)
     passes.CommonSubexpressionEliminationPass()(program.model)
     graph = program.model_proto
     _forget_source(graph.graph)
+    if loops:
+        graph.graph.CopyFrom(_for_each_sample(graph.graph, saved, names))
     graph.producer_name, graph.producer_version = PRODUCER, version("quanvex")
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in _metadata(saved, names).items()})
     content = graph.SerializeToString()
@@ -84,16 +92,34 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
     return content, _checked_difference(content, predictor, names)
 
 
-def _trace(saved: SavedModel, network: Network, names: list[str]) -> Any:
+def _for_each_sample(body: Any, saved: SavedModel, names: list[str]) -> Any:
+    """Return a graph that runs `body`, which takes batches of one, on each sample of a batch."""
+    onnx = extra("onnx", "onnx")
+    helper, rows = onnx.helper, [f"rows_of_{name}" for name in names]
+    nodes = [helper.make_node("Unsqueeze", [name, "second_axis"], [row]) for name, row in zip(names, rows, strict=True)]
+    nodes.append(helper.make_node("Scan", rows, ["stacked"], body=body, num_scan_inputs=len(names)))
+    nodes.append(helper.make_node("Squeeze", ["stacked", "second_axis"], [_OUTPUT]))
+
+    def batch_of(name: str, shape: tuple[int, ...]) -> Any:
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
+
+    inputs = [
+        batch_of(name, branch.preprocessing.shape) for name, branch in zip(names, saved.plan.branches, strict=True)
+    ]
+    second_axis = onnx.numpy_helper.from_array(np.array([1], np.int64), "second_axis")
+    return helper.make_graph(nodes, "batch", inputs, [batch_of(_OUTPUT, (len(saved.classes),))], [second_axis])
+
+
+def _trace(module: nn.Module, images: list[Tensor], names: list[str], output: str = _OUTPUT) -> Any:
     batch = torch.export.Dim("batch", min=1)
     try:
         with _hushed():
             return torch.onnx.export(
-                _FromResized(swap_circuits(network, CircuitLayer.settled), saved.plan).eval(),
-                tuple(_probes(saved, 3)),
+                module.eval(),
+                tuple(images),
                 input_names=names,
-                output_names=["probabilities"],
-                dynamic_shapes=(tuple({0: batch} for _ in names),),
+                output_names=[output],
+                dynamic_shapes=(tuple({0: batch} for _ in names),) if len(images[0]) > 1 else None,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

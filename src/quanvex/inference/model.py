@@ -1,18 +1,19 @@
 """A saved model on new images."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from quanvex.data.cache import shards
 from quanvex.data.cases import lacking, pair
 from quanvex.data.patients import assign_patients
 from quanvex.data.survey import OK
 from quanvex.errors import QuanvexError, listing
-from quanvex.inference.inputs import Source, list_scans
+from quanvex.inference.inputs import Images, Source, list_scans
 from quanvex.inference.maps import MapWriter
 from quanvex.inference.predictor import Predictor
 from quanvex.models.saved import choose_model, open_models
@@ -21,7 +22,13 @@ from quanvex.training.devices import check_device
 
 
 def load(
-    run: Source, *, model: str | None = None, variant: str | None = None, device: str = "cpu", trust: bool = False
+    run: Source,
+    *,
+    model: str | None = None,
+    variant: str | None = None,
+    device: str = "cpu",
+    trust: bool = False,
+    build: Callable[..., Any] | None = None,
 ) -> "Model":
     """Open a trained model.
 
@@ -32,6 +39,7 @@ def load(
         device: Where PyTorch computes, such as "cpu" or "cuda".
         trust: Whether to run the Python code of layers that the model's author wrote. Without it, a model that has
             such layers is refused.
+        build: The function that the model was trained from, to use in place of the stored one. It needs no `trust`.
 
     Returns:
         The model, whose method `predict` takes files and folders.
@@ -43,7 +51,10 @@ def load(
     """
     folder, models = open_models(Path(run).expanduser())
     saved = choose_model(models, model, variant)
-    saved.admit_code(folder, trusted=trust)
+    if build is None:
+        saved.admit_code(folder, trusted=trust)
+    else:
+        saved = saved.built_by(build)
     return Model(saved, folder, check_device(device))
 
 
@@ -69,7 +80,7 @@ class Model(Predictor):
 
     def predict(
         self,
-        sources: Source | Iterable[Source],
+        sources: Images | Iterable[Source],
         *,
         heatmaps: Source | None = None,
         layer: str | None = None,
@@ -79,7 +90,8 @@ class Model(Predictor):
 
         Args:
             sources: Files, slices (`file#index`), folders and tables. Masks and DICOM images that are no scans are
-                left out of a folder or a table, and get no answer if they are named.
+                left out of a folder or a table, and get no answer if they are named. Or a DataFrame, or an array of
+                images, as for `qx.dataset`.
             heatmaps: A folder for a heat map of each answer.
             layer: A layer of the backbone, whose feature maps go beside the heat maps.
             reporter: Where progress is shown. By default it is not.
@@ -90,7 +102,10 @@ class Model(Predictor):
         if layer is not None and heatmaps is None:
             raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
         maps = None if heatmaps is None else MapWriter(Path(heatmaps).expanduser(), self, layer)
-        given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        given: list[Any] = [sources]
+        is_numbers = isinstance(sources, Tensor) or (isinstance(sources, np.ndarray) and sources.dtype.kind in "biuf")
+        if isinstance(sources, Iterable) and not (is_numbers or isinstance(sources, str | pd.DataFrame)):
+            given = list(sources)
         modalities = list(dict.fromkeys(self.modalities))  # Several branches may take the same image.
         scans = list_scans(given, modalities, self.saved.reading, reporter)
         if len(modalities) == 1:

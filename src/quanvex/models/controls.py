@@ -78,11 +78,6 @@ def classical_control(plan: Plan, twin: Plan | None = None) -> Member:
         []
     """
 
-    def classical(described: Layer) -> Layer:
-        if not described.has_circuit:
-            return described
-        return described.changed(circuits_become="classical", noise={}, frozen_seed=None)
-
     description = CLASSICAL
     if twin is None and isinstance(plan.learner, SupportVectors) and _any_circuit(plan.head):
         *body, machine = (described for described in plan.head if not described.has_circuit)
@@ -90,7 +85,7 @@ def classical_control(plan: Plan, twin: Plan | None = None) -> Member:
         description = "an RBF kernel in place of the circuit's, with the same inputs and as many tries"
     if twin is None:
         uncached = plan.with_circuits_uncached()
-        twin = _reading_every_wire(uncached).with_layers(classical)
+        twin = _reading_every_wire(uncached).with_layers(Layer.as_classical)
         if uncached.caches_a_circuit:
             description += ", with random weights where the circuit does not train"
     return Member(name="classical", role="twin", description=description, plan=twin)
@@ -114,7 +109,7 @@ def separable_control(plan: Plan) -> list[Member]:
     """
     entangling = {circuit.to_json(): circuit for circuit in plan.circuits if _entangles(circuit)}
     replacements = {text: separable(circuit) for text, circuit in entangling.items()}
-    if not replacements or None in replacements.values():
+    if not replacements or None in replacements.values() or plan.left_in:
         return []
 
     def unentangled(circuit: BaseCircuit) -> BaseCircuit:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
@@ -16,9 +17,12 @@ import quanvex.nn
 from quanvex.circuits import BaseCircuit, Noise, circuit_from_dict
 from quanvex.errors import QuanvexError
 from quanvex.models.trust import Origin, find_class, origin_of_layer
+from quanvex.models.user_module import build_user_module
 from quanvex.nn.backbones import backbone_arguments
-from quanvex.nn.swapping import circuit_layers, classical_twin, swap_circuits
+from quanvex.nn.swapping import classical_twin, quantum_layers, swap_circuits
 from quanvex.training.devices import seeded
+
+_MOST_NAMED_LAYERS = 24  # of a user's module. Those of a larger one are counted.
 
 # These need no name in a description.
 _PLAIN_ARGUMENTS = ("circuit", "in_features", "out_features", "in_channels", "out_channels", "num_features")
@@ -35,6 +39,7 @@ class Layer(BaseModel):
     noise: dict[str, int | float] = {}  # on every circuit within it
     circuits_become: Literal["frozen", "classical"] | None = None  # in a control
     frozen_seed: int | None = None  # If it has one, its weights are drawn with this seed and never train.
+    is_module: bool = False  # whether `kind` is a user's function that builds a whole network, as `examine` describes
 
     @property
     def circuits(self) -> list[BaseCircuit]:
@@ -45,7 +50,14 @@ class Layer(BaseModel):
 
     @property
     def has_circuit(self) -> bool:
-        return self.circuits_become != "classical" and any(_circuits_in(self.arguments))
+        return self.circuits_become != "classical" and (any(_circuits_in(self.arguments)) or bool(self.left_in))
+
+    @property
+    def left_in(self) -> list[str]:
+        """Return the library of each quantum layer within it that could not be converted, and so runs there."""
+        if not self.is_module or self.circuits_become == "classical":
+            return []
+        return [part["library"] for part in self.arguments["parts"] if part["circuit"] is None]
 
     @property
     def trains_a_circuit(self) -> bool:
@@ -53,6 +65,8 @@ class Layer(BaseModel):
         is_fixed = self.frozen_seed is not None or self.circuits_become == "frozen"
         if is_fixed or (self.is_a(quanvex.nn.QuanvBank) and not self.arguments["trained"]):
             return False
+        if self.is_module:
+            return self.has_circuit and any(part["trains"] for part in self.arguments["parts"])
         return any(circuit.n_weights for circuit in self.circuits)
 
     def describe(self) -> str:
@@ -60,6 +74,8 @@ class Layer(BaseModel):
 
         A user's own class is never asked, since a report runs no code of the run's author.
         """
+        if self.is_module:
+            return self._describe_module()
         kind: Any = None if self.origin else _library_class(self.kind)
         arguments = _from_json(self.arguments, _named)
         if kind is not None:  # A lazy layer got its input size last.
@@ -78,6 +94,29 @@ class Layer(BaseModel):
             return f"{text}, at its starting weights"
         return text
 
+    def _describe_module(self) -> str:
+        names = []
+        for name in self.arguments["summary"]:
+            if name.isdigit():  # It is the place of a quantum layer.
+                name = self._describe_part(self.arguments["parts"][int(name)])
+            names.append(name)
+        if len(names) > _MOST_NAMED_LAYERS:
+            names = [name if count == 1 else f"{count} x {name}" for name, count in Counter(names).items()]
+        return f"a module of {', '.join(names)}"
+
+    def _describe_part(self, part: dict[str, Any]) -> str:
+        if self.circuits_become == "classical":
+            ends = {"signed": "tanh", "shares": "a sigmoid", "distribution": "a softmax"}
+            is_narrow = part["interface"] and math.prod(part["interface"]["row_shape"]["tuple"]) < part["wires"]
+            body = f"a hidden layer of {part['wires']} units" if is_narrow else "a linear map"
+            return f"{body} with {ends[part['output_range']]}"
+        text = _named(circuit_from_dict(part["circuit"])) if part["circuit"] else f"{part['library']} circuit"
+        return f"{text} at its starting weights" if self.circuits_become == "frozen" else text
+
+    def as_classical(self) -> Self:
+        """Return a copy in which each circuit is its classical twin."""
+        return self.changed(circuits_become="classical", noise={}, frozen_seed=None) if self.has_circuit else self
+
     def is_a(self, kind: type[nn.Module]) -> bool:
         """Say whether the layer is exactly this class of `torch.nn` or `qx.nn`."""
         return self.origin is None and self.kind == kind.__name__
@@ -94,16 +133,22 @@ class Layer(BaseModel):
         """Build the module, with random weights."""
         cpu = torch.device("cpu")
         with nullcontext() if self.frozen_seed is None else seeded(cpu, "frozen", self.frozen_seed):
-            module = _class_named(self.kind, self.origin)(**_from_json(self.arguments, lambda circuit: circuit))
-            if self.circuits_become == "classical":
-                module = swap_circuits(module, classical_twin)
+            module = self._build_unchanged_or_classical()
         if self.circuits_become == "frozen":
-            for circuit_layer in circuit_layers(module):
+            for circuit_layer in quantum_layers(module):
                 circuit_layer.requires_grad_(False)
         if self.noise:
             noise = Noise(**self.noise)  # type: ignore[arg-type]
             module = swap_circuits(module, lambda circuit_layer: circuit_layer.under(noise))
         return module if self.frozen_seed is None else _Frozen(module)
+
+    def _build_unchanged_or_classical(self) -> nn.Module:
+        arguments, classical = _from_json(self.arguments, lambda circuit: circuit), self.circuits_become == "classical"
+        if self.is_module:
+            assert self.origin is not None
+            return build_user_module(find_class(self.origin, self.kind), arguments, classical=classical)
+        module = _class_named(self.kind, self.origin)(**arguments)
+        return swap_circuits(module, classical_twin) if classical else module
 
 
 class _Frozen(nn.Module):
@@ -154,6 +199,11 @@ def layer(kind: type[nn.Module] | str, /, *args: Any, **keywords: Any) -> Layer:
             arguments[key] = value
     noise = arguments.pop("noise").given() if origin is None and isinstance(arguments.get("noise"), Noise) else {}
     return Layer(kind=name, arguments=_to_json(arguments), origin=origin, noise=noise)
+
+
+def module_layer(function: str, origin: Origin, arguments: dict[str, Any], noise: dict[str, Any]) -> Layer:
+    """Describe the network that a user's function builds. `build_user_module` reads the arguments."""
+    return Layer(kind=function, origin=origin, arguments=_to_json(arguments), noise=noise, is_module=True)
 
 
 def dense(*widths: int) -> list[Layer]:

@@ -157,6 +157,19 @@ class Plan(_Value):
         return any(layer.has_circuit for layer in self.layers)
 
     @property
+    def left_in(self) -> list[str]:
+        """Return the libraries in which quantum layers run that could not be converted."""
+        return sorted({library for layer in self.layers for library in layer.left_in})
+
+    def require_converted(self, what: str) -> None:
+        """Refuse `what`, such as noise, if it could not reach every quantum layer."""
+        if self.left_in:
+            raise QuanvexError(
+                f"A quantum layer of this model runs in {' and '.join(self.left_in)}, where Quanvex cannot give it "
+                f"{what}. qx.accelerate says why it could not be converted."
+            )
+
+    @property
     def is_private(self) -> bool:
         """Say whether the trained model holds single samples' features, as a kernel machine's support vectors are."""
         return any(layer.is_a(KernelMachine) for layer in self.layers)
@@ -297,6 +310,8 @@ class Plan(_Value):
                 noise.require_suits(circuit)
             return layer.changed(noise=layer.noise | noise.given())
 
+        if noise.given():
+            self.require_converted("noise")
         plan = self.with_layers(noisy) if noise.given() else self
         if not plan.noise.shots:
             return plan

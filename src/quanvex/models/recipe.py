@@ -36,7 +36,7 @@ from quanvex.models.controls import (
 )
 from quanvex.models.plan import Plan
 from quanvex.models.rehearsal import rehearse
-from quanvex.models.trust import run_file
+from quanvex.models.trust import origin_of_function, run_file, source_of_file, trusted_origin
 from quanvex.training.decisions import SENSITIVITY_CONFIDENCE, Decision
 from quanvex.training.descent import Descent, Optimiser
 
@@ -198,7 +198,14 @@ class Recipe(BaseModel):
         """Return the quantum model and then its controls as they will train: checked, and under the settings' noise."""
         plan = _checked(self.plan(problem), problem, f"The plan of {self.name}")
         if not plan.is_quantum:
-            raise QuanvexError(f"The plan of {self.name} has no circuit. Add a qx.nn.QuantumLayer or qx.nn.Quanv2d.")
+            if not self.trains_without_a_circuit():
+                raise QuanvexError(
+                    f"The plan of {self.name} has no circuit. Add a qx.nn.QuantumLayer or qx.nn.Quanv2d."
+                )
+            if _noise_of(self).given():
+                raise QuanvexError(f"{self.name} has no circuit, so noise would do nothing to it. Leave that out.")
+            fitted = _fitted(plan, self, problem)
+            return [Member(name=self.name, role="baseline", description="a classical module", plan=fitted)]
         _refuse_ignored_settings(self, plan)
         members = [Member(name=self.name, role="model", description="the quantum model", plan=plan)]
         for control in _checked_controls(self.name, self.controls(problem, plan)):
@@ -206,9 +213,25 @@ class Recipe(BaseModel):
             members.append(control.model_copy(update={"plan": checked}))
         return [member.model_copy(update={"plan": _fitted(member.plan, self, problem)}) for member in members]
 
+    @classmethod
+    def trains_without_a_circuit(cls) -> bool:
+        """Say whether a plan without a circuit trains as a baseline of the run, and is no mistake."""
+        return False
+
+    @staticmethod
+    def from_function(build: Callable[..., Any]) -> "type[Recipe]":
+        """Return the recipe of a function, or a class, that builds a `torch.nn.Module`, as `qx.train` takes one."""
+        from quanvex.models.module_recipe import recipe_of  # That module derives from this class.
+
+        origin, function = origin_of_function(build)
+        name = getattr(build, "__name__", "")
+        if name in ("build", "<lambda>", ""):
+            name = "custom" if origin.module == "snapshot" else origin.module.rpartition(".")[2]
+        return recipe_of(origin, function, name=name, model_option="a function, which only Python can give")
+
     @staticmethod
     def from_file(source: str | os.PathLike[str]) -> "type[Recipe]":
-        """Run a Python file and return the recipe that it defines. `mine.py:Name` chooses among several."""
+        """Run a Python file and return its recipe, or that of its function `build`. `mine.py:Name` names either."""
         file, class_name = os.fspath(source), None
         if match := re.fullmatch(r"(.+\.py):(\w+)", file, re.IGNORECASE):
             file, class_name = match.groups()
@@ -218,8 +241,18 @@ class Recipe(BaseModel):
             for name, value in vars(module).items()
             if isinstance(value, type) and issubclass(value, Recipe) and value.__module__ == module.__name__
         }
+        function = class_name or "build"
+        if callable(getattr(module, function, None)) and function not in defined and (class_name or not defined):
+            from quanvex.models.module_recipe import recipe_of
+
+            of_file = source_of_file(module)
+            name, option = of_file.file.stem if function == "build" else function, f"{of_file.file}:{function}"
+            return recipe_of(trusted_origin(of_file), function, name=name, model_option=option)
         if not defined:
-            raise QuanvexError(f"{file} must define a class that is derived from qx.Recipe.")
+            raise QuanvexError(
+                f"{file} must define a function {function}(classes) that returns a torch.nn.Module, or a class that is "
+                "derived from qx.Recipe."
+            )
         if class_name is None and len(defined) > 1:
             choices = listing(f"{file}:{name}" for name in defined)
             raise QuanvexError(f"{file} defines several recipes. Choose one: {choices}.")
@@ -288,6 +321,12 @@ def _forget_what_described_another_plan(recipe: type[Recipe]) -> None:
         author = next(kind for kind in recipe.__mro__ if name in vars(kind))
         if author is not recipe and "plan" in vars(author):
             setattr(recipe, name, getattr(Recipe, name))
+
+
+def is_reserved(recipe: type[Recipe], name: str) -> bool:
+    """Say whether a class derived from this recipe could not have a new setting of this name."""
+    taken = {*_KEYS_OF_SETTINGS_FILES, *recipe.model_fields, *recipe.__class_vars__, "positive", "margin"}
+    return name in taken or name.startswith(("_", "model_")) or hasattr(recipe, name)
 
 
 def setting_types(recipe: type[Recipe], setting: str) -> tuple[Any, ...]:

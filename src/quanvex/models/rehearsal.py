@@ -164,7 +164,8 @@ def _rehearse_layer(description: str, shape: Shape) -> Rehearsed:
         layer = _sized(layer, module)
     if layer.origin and layer.circuits_become is None:
         with _blamed_on(layer, shape), probing():
-            require_reproducible(layer, shape)
+            # A layer that stays in its own library may draw shots, and so its module is tried without it.
+            require_reproducible(layer.as_classical() if layer.left_in else layer, shape)
     trains = any(parameter.requires_grad for parameter in module.parameters())
     size = sum(tensor.nbytes for tensor in module.state_dict().values())
     return Rehearsed([layer], tuple(output.shape), trains, hasattr(module, "fit"), size)

@@ -1,6 +1,8 @@
 """The `model/` folder: `model.json`, and safetensors files that several models may share, and code/."""
 
 import json
+import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,12 @@ from quanvex.models import migrate
 from quanvex.models.controls import Role
 from quanvex.models.network import Network
 from quanvex.models.plan import Plan
-from quanvex.models.trust import trust
+from quanvex.models.trust import origin_of_function, trust
 from quanvex.models.user_code import UserCode
 from quanvex.nn.swapping import swap_circuits
 from quanvex.training.decisions import Rule
 
-FORMAT = 4
+FORMAT = 5
 INDEX = "model.json"
 CODE = "code"
 SIGNATURES = "signatures.safetensors"
@@ -57,7 +59,18 @@ class SavedModel(BaseModel):
     def require_circuits(self) -> list[BaseCircuit]:
         if not self.plan.is_quantum:
             raise QuanvexError(f"{self.label} is classical: it has no circuit.")
+        self.plan.require_converted("noise or a backend, nor show its circuit")
         return self.plan.circuits
+
+    def built_by(self, build: Callable[..., Any]) -> "SavedModel":
+        """Return the model with the user's own function in place of the stored one, which then never runs."""
+        if not any(layer.is_module for layer in self.plan.layers):
+            raise QuanvexError(f"{self.label} was not trained from a function, so it takes no build.")
+        origin, name = origin_of_function(build)
+        plan = self.plan.with_layers(
+            lambda layer: layer.changed(kind=name, origin=origin) if layer.is_module else layer
+        )
+        return self.model_copy(update={"plan": plan})
 
     def admit_code(self, folder: Path, *, trusted: bool) -> None:
         """Allow the code of the model's own layers to run if the user trusts it, and else refuse a model with any."""
@@ -145,11 +158,11 @@ def open_models(run: Path) -> tuple[Path, list[SavedModel]]:
 
 
 def choose_model(models: list[SavedModel], name: str | None, variant: str | None) -> SavedModel:
-    """Return the one model that fits. Without a name, controls do not count."""
+    """Return the one model that fits. Without a name, classical models count only if no other is there."""
     if name:
         fitting = [saved for saved in models if saved.label == name]
     else:
-        fitting = [saved for saved in models if saved.role == "model"]
+        fitting = [saved for saved in models if saved.role == "model"] or models
     if not fitting:
         raise unknown("model", str(name), dict.fromkeys(saved.label for saved in models))
     if variant is not None:
@@ -158,6 +171,6 @@ def choose_model(models: list[SavedModel], name: str | None, variant: str | None
             raise unknown("variant", variant, variants)
         fitting = [saved for saved in fitting if saved.variant == variant]
     if len(fitting) > 1:
-        options = (f"--model {saved.label} --variant {saved.variant}" for saved in fitting)
+        options = (f"--model {shlex.quote(saved.label)} --variant {saved.variant}" for saved in fitting)
         raise QuanvexError(f"This run holds several models. Choose one: {listing(options, 20)}.")
     return fitting[0]

@@ -6,23 +6,24 @@ is what runs, and a file that would not work as a copy fails before anything tra
 
 import ast
 import builtins
-import dis
 import functools
 import importlib
 import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError
 
 from quanvex.errors import QuanvexError
 from quanvex.files import digest, file_digest
-from quanvex.models.user_code import UserCode, is_installed, module_name, read_source
+from quanvex.models.user_code import UserCode, global_names, is_installed, module_name, read_source
 
 # The `__file__` of a copy lies below a file, where nothing can exist, so no data file is ever found beside it.
 _NOWHERE = Path(__file__) / "a" / "copy" / "of" / "your" / "code"
@@ -77,6 +78,7 @@ class _Program:
 
     def _execute(self, file: str, module: ModuleType) -> None:
         # The command line imports this module to explain errors, and should not wait for PyTorch.
+        from quanvex.models import snapshots
         from quanvex.training.devices import separate_random_state
 
         path = self.code.paths[file]
@@ -88,6 +90,8 @@ class _Program:
         )
         with separate_random_state():  # A file that sets a seed must not undo that of the task which loads it.
             exec(compile(self.code.texts[file], str(path), "exec", dont_inherit=True), vars(module))
+            if self.code.snapshot:
+                vars(module)[snapshots.NAME] = snapshots.restore(self.code.snapshot, module.PYTHON)
 
     def _import(
         self, package: str, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
@@ -120,13 +124,18 @@ def run_file(path: Path) -> ModuleType:
         raise QuanvexError(blame(error) or f"{path}: {error}") from error
 
 
-def source_of(kind: type) -> Source | None:
-    """Find a class's source. Return None if it has no file, as in a notebook."""
+def source_of_file(module: ModuleType) -> Source:
+    """Return the source of a module that `run_file` has run, or that such a one has imported."""
+    running, file = module.__quanvex_file__
+    path = running.paths[file]
+    return Source(path, module_name(file), UserCode.read(path.parents[file.count("/")], file, known=running))
+
+
+def source_of(kind: Callable[..., Any]) -> Source | None:
+    """Find the source of a class or a function. Return None if it has no file, as in a notebook."""
     module = sys.modules.get(kind.__module__)
     if module and hasattr(module, "__quanvex_file__"):
-        running, file = module.__quanvex_file__
-        path = running.paths[file]
-        return Source(path, module_name(file), UserCode.read(path.parents[file.count("/")], file, known=running))
+        return source_of_file(module)
     path = Path(getattr(module, "__file__", None) or "").absolute()
     if not path.is_file():
         return None
@@ -151,11 +160,7 @@ def origin_of_layer(kind: type) -> Origin:
             f"Building the layer {kind.__name__} imports your script, which would start its work again. Put that work "
             'under `if __name__ == "__main__":`, or move the class into a file of its own.'
         )
-    if source.code is None:
-        origin = Origin(module=source.module, digest=digest(file_digest(source.file)), installed=True)
-    else:
-        origin = Origin(module=source.module, digest=source.code.digest, projects=source.code.digest_of_projects())
-    trust(origin, source.code)
+    origin = trusted_origin(source)
     in_file = _constants_of(find_class(origin, kind.__qualname__))
     for name, value in _constants_of(kind).items():
         if in_file.get(name) != value:
@@ -163,6 +168,38 @@ def origin_of_layer(kind: type) -> Origin:
                 f"The layer {kind.__name__} reads {name}, which is now {value} and is not so in its file. A saved "
                 "model would lose that. Give the value to the layer as an argument."
             )
+    return origin
+
+
+def origin_of_function(function: Callable[..., Any]) -> tuple[Origin, str]:
+    """Trust a function that builds a module, and return its origin with its name there.
+
+    That is its file if a copy of the file gives the very same function. Otherwise it is a snapshot.
+    """
+    from quanvex.models import snapshots
+
+    name = getattr(function, "__qualname__", "")
+    if name.isidentifier() and function.__module__ != "__main__":
+        with suppress(QuanvexError):  # The file has changed since it was imported, or does not run as a copy.
+            source = source_of(function)
+            if source and source.code:
+                origin = trusted_origin(source)
+                if snapshots.fingerprint(find_class(origin, name)) == snapshots.fingerprint(function):
+                    return origin, name
+    code = snapshots.take_snapshot(function)
+    definition = getattr(function.__init__ if isinstance(function, type) else function, "__code__", None)  # type: ignore[misc]
+    if definition:
+        _user_files.add(definition.co_filename)
+    return trusted_origin(Source(Path(), "snapshot", code)), snapshots.NAME
+
+
+def trusted_origin(source: Source) -> Origin:
+    """Trust the code of a source, and return its origin."""
+    if source.code is None:
+        origin = Origin(module=source.module, digest=digest(file_digest(source.file)), installed=True)
+    else:
+        origin = Origin(module=source.module, digest=source.code.digest, projects=source.code.digest_of_projects())
+    trust(origin, source.code)
     return origin
 
 
@@ -184,7 +221,7 @@ def trusted_code(origin: Origin) -> UserCode | None:
 
 
 def find_class(origin: Origin, name: str) -> Any:
-    """Run trusted code, unless it has run already, and return its class with this qualified name."""
+    """Run trusted code, unless it has run already, and return its class or function with this qualified name."""
     if not is_trusted(origin):
         raise QuanvexError(f"The layer {name} is its author's own code, which runs only with --trust.")
     try:
@@ -242,12 +279,6 @@ def _constants_of(kind: type) -> dict[str, str]:
             waiting += [(base.__name__, base) for base in value.__bases__]
         elif isinstance(value, FunctionType) and value.__module__ == kind.__module__:
             function = inspect.unwrap(value)
-            read = _names_in(function.__code__).intersection(function.__globals__)
+            read = global_names(function.__code__).intersection(function.__globals__)
             waiting += [(variable, function.__globals__[variable]) for variable in read]
     return constants
-
-
-def _names_in(code: CodeType) -> set[str]:
-    """Return the global names that this code reads, also in its inner functions."""
-    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}.union(*inner)

@@ -1,6 +1,7 @@
 """A user's Python files, held as text. That text is what is hashed, copied into a run, sent to workers and run."""
 
 import ast
+import dis
 import functools
 import importlib.util
 import sys
@@ -8,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path, PurePosixPath
+from types import CodeType, ModuleType
 
 from quanvex.errors import QuanvexError
 from quanvex.files import digest, file_digest, private_folder, until_changed, write
 
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+_SNAPSHOT = "snapshot.pickle"
 _digest_of_file = until_changed(file_digest)
 
 
@@ -22,6 +25,7 @@ class UserCode:
 
     texts: dict[str, str]
     paths: dict[str, Path]  # where each was read
+    snapshot: bytes | None = None  # a function without a file, whose fingerprint the only text holds
 
     @classmethod
     def read(cls, folder: Path, file: str, known: "UserCode | None" = None) -> "UserCode":
@@ -53,7 +57,8 @@ class UserCode:
         """Read the copy that `copy_into` made of the code with the digest `expected`."""
         folder = parent / expected
         paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("[!.]*.py")}
-        code = cls({name: read_source(path) for name, path in paths.items()}, paths)
+        snapshot = (folder / _SNAPSHOT).read_bytes() if (folder / _SNAPSHOT).is_file() else None
+        code = cls({name: read_source(path) for name, path in paths.items()}, paths, snapshot)
         if code.digest != expected:
             raise QuanvexError(f"The code in {folder} is missing, or is not that which the model was trained with.")
         return code
@@ -65,10 +70,11 @@ class UserCode:
     def copy_into(self, parent: Path) -> None:
         """Write the files into a subfolder of `parent` that is named by their digest. None is ever replaced."""
         folder = private_folder(private_folder(parent) / self.digest)
-        for name, text in self.texts.items():
+        contents: dict[str, str | bytes] = {_SNAPSHOT: self.snapshot} if self.snapshot else {}
+        for name, content in (contents | self.texts).items():
             path = folder / name
             if not path.exists():
-                write(private_folder(path.parent) / path.name, text)
+                write(private_folder(path.parent) / path.name, content)
 
     def digest_of_projects(self) -> str:
         """Hash the editable installs that the code imports. They are not copied, but their authors edit them."""
@@ -107,6 +113,19 @@ def module_name(file: str) -> str:
 
 def is_installed(path: Path) -> bool:
     return bool(_INSTALL_FOLDERS.intersection(path.parts))
+
+
+def is_loose(module: ModuleType) -> bool:
+    """Say whether a module is a file of the user's that belongs to no installed project, editable or not."""
+    top = module.__name__.partition(".")[0]
+    return hasattr(module, "__quanvex_file__") or bool(_other_roots(top))
+
+
+def global_names(code: CodeType) -> set[str]:
+    """Return the global names that this code reads, also in its inner functions and classes."""
+    inner = [global_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    steps = dis.get_instructions(code)
+    return {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}.union(*inner)
 
 
 @functools.lru_cache(maxsize=256)

@@ -92,7 +92,7 @@ class _Original:
         self._generator = torch.Generator().manual_seed(0)
         self._layer.requires_grad_(False)
         for parameter in self._layer.parameters():  # Weights at zero would hide most mistakes.
-            parameter += self._uniform(parameter.shape)
+            parameter.add_(self._uniform(parameter.shape))
         # A QNode that indexes one row may run on a batch by accident, if the batch's size divides the width.
         rows = next(size for size in (3, 5, 7, 11, 13) if width % size)
         shapes = [(rows, width) if is_batch else (width,) for is_batch in sorted(batched)]
@@ -124,9 +124,13 @@ class _Original:
             try:
                 expected = _values_and_gradients(self._layer, inputs, prepare, direction)
             except Exception as error:
-                raise QuanvexError(f"Its own gradient fails, so ours cannot be checked: {_first_line(error)}.") from error
+                raise QuanvexError(
+                    f"Its own gradient fails, so ours cannot be checked: {_first_line(error)}."
+                ) from error
             found = _values_and_gradients(ours, inputs, prepare, direction)
             for name, wanted in expected.items():
+                if name == "gradients":  # The parameter-shift rule has none for a padded amplitude embedding.
+                    wanted = wanted.where(wanted.isfinite(), found[name])
                 differences.append(float((found[name] - wanted).abs().max() / wanted.abs().max().clamp(min=1)))
                 if not differences[-1] <= TOLERANCE:
                     raise QuanvexError(

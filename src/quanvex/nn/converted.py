@@ -89,7 +89,7 @@ class ConvertedLayer(QuantumLayer):
         for parameter in self.parameters():
             nn.init.uniform_(parameter, 0, 2 * math.pi)
 
-    def forward(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, inputs: Tensor) -> Tensor:
         """Run the circuit on (..., n_inputs), and return the shape that the original would."""
         if inputs.ndim and inputs.shape[-1] != self.interface.inputs and self.reconverter.convert:
             self._take_circuit_for(inputs)

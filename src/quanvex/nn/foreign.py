@@ -76,6 +76,9 @@ class ForeignLayer:
         """Return a copy with weights of its own, which computes exact values and gradients in its own library."""
         raise NotImplementedError
 
+    def allow_batch_gradients(self) -> None:
+        """Change the layer, if its library needs that to give gradients for a batch of inputs. Its values stay."""
+
     def remarks(self) -> list[str]:
         """Return what the user should know of how the layer was converted."""
         return []
@@ -98,14 +101,28 @@ class _TorchLayer(ForeignLayer):
 
     def likely_widths(self) -> list[int]:
         powers_of_two = [2**qubits for qubits in range(6, 13)]
-        return [*([self.wires, 2**self.wires] if self.wires else []), *range(1, _MOST_GUESSED_INPUTS + 1), *powers_of_two]
+        return [
+            *([self.wires, 2**self.wires] if self.wires else []),
+            *range(1, _MOST_GUESSED_INPUTS + 1),
+            *powers_of_two,
+        ]
 
     def circuit(self, inputs: int) -> Circuit:
         shapes = {name: tuple(weight.shape) for name, weight in self.layer.qnode_weights.items()}
         return from_pennylane(self.layer.qnode, inputs=inputs, weights=shapes)
 
     def exact_copy(self) -> nn.Module:
-        return copy.deepcopy(self.layer, {id(self.layer.qnode): self.layer.qnode}).cpu().double()
+        other = copy.deepcopy(self.layer, {id(self.layer.qnode): self.layer.qnode}).cpu().double()
+        _TorchLayer(other).allow_batch_gradients()
+        return other
+
+    def allow_batch_gradients(self) -> None:
+        import pennylane as qml
+
+        qnode = self.layer.qnode
+        backpropagates = qnode.device.name.startswith("default.") and qnode.diff_method in ("best", "backprop")
+        if qnode.shots or not backpropagates:  # The parameter-shift rule takes one row at a time.
+            self.layer.qnode = qml.transforms.broadcast_expand(qnode)
 
 
 class _TorchConnector(ForeignLayer):
@@ -170,10 +187,17 @@ class _TorchConnector(ForeignLayer):
         if self._kind == "EstimatorQNN":
             return from_qiskit(source, inputs=x, observables=list(network.observables))
         outcomes = np.arange(2**self.wires)
-        outputs = np.array([np.ravel_multi_index(np.atleast_1d(network.interpret(int(outcome))), network.output_shape) for outcome in outcomes])
+        outputs = np.array(
+            [
+                np.ravel_multi_index(np.atleast_1d(network.interpret(int(outcome))), network.output_shape)
+                for outcome in outcomes
+            ]
+        )
         count = int(np.prod(network.output_shape))
         if count == len(outcomes) and (outputs == outcomes).all():
-            return from_qiskit(source, inputs=x, probs=range(self.wires)[::-1])  # Qiskit's last qubit is the highest bit.
+            return from_qiskit(
+                source, inputs=x, probs=range(self.wires)[::-1]
+            )  # Qiskit's last qubit is the highest bit.
         projectors = [np.diag((outputs == output).astype(float)) for output in range(count)]
         return from_qiskit(source, inputs=x, observables=projectors)
 

@@ -51,5 +51,5 @@ def find_recipe(model: str | os.PathLike[str] | None) -> type[qx.Recipe]:
     if re.search(r"\.py(:\w+)?$", name, re.IGNORECASE):
         return qx.Recipe.from_file(name)
     if name not in RECIPES:
-        raise unknown("model", name, [*RECIPES, "a .py file with a qx.Recipe"])
+        raise unknown("model", name, [*RECIPES, "a .py file with your own"])
     return RECIPES[name]

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_curve
 
 from quanvex.report.figures import canvas, legend_above, line, short
 from quanvex.stats.predictions import Predictions
-from quanvex.study.member import MemberResult
+from quanvex.study.member import MemberResult, ScoredModel
 from quanvex.study.results import SeedTests
 
 _RATES = np.linspace(0, 1, 201) ** 2  # dense where good models differ
@@ -47,7 +47,7 @@ def _roc(curves: list[tuple[str, np.ndarray]], title: str) -> Figure:
     return figure
 
 
-def roc_figures(members: Sequence[MemberResult], classes: Sequence[str], positive: str | None) -> dict[str, Figure]:
+def roc_figures(members: Sequence[ScoredModel], classes: Sequence[str], positive: str | None) -> dict[str, Figure]:
     """Draw the ROC curves, unless no fold's test samples hold two classes."""
     model = members[0]
     present = np.unique(model.predictions.labels).tolist()
@@ -63,7 +63,7 @@ def roc_figures(members: Sequence[MemberResult], classes: Sequence[str], positiv
     return {"roc": _roc(by_member, "Mean over classes"), "roc-per-class": _roc(by_class, short(model.name))}
 
 
-def reliability(members: Sequence[MemberResult]) -> Figure:
+def reliability(members: Sequence[ScoredModel]) -> Figure:
     """Draw how often the most probable class is right against its probability, in bins of equal size."""
     figure, axes = canvas(
         3.4, xlabel="Probability of the most probable class", ylabel="Share correct", title="Reliability"

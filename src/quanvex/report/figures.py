@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from quanvex.report.html import data_uri
-from quanvex.study.member import MemberResult
+from quanvex.study.member import MemberResult, ScoredModel
 
 # Okabe and Ito's colours, each with its own dash, so that lines differ in grey too.
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
@@ -75,7 +75,7 @@ def short(name: str, most: int = 20) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
-def against_controls(members: Mapping[str, MemberResult]) -> Figure:
+def against_controls(members: Mapping[str, ScoredModel]) -> Figure:
     """Draw each member's balanced accuracy with its interval, and that of each seed, under the given label."""
     figure, axes = canvas(0.9 + 0.4 * len(members), xlabel="Balanced accuracy, its 95% interval, and each seed (|)")
     for place, member in enumerate(members.values()):

@@ -24,8 +24,9 @@ def methods(run: Run, experiment: ExperimentResult) -> str:
         *_circuits(experiment.recipe, plan),
         f"The head was trained {plan.learner.describe()}, once for each of the seeds {seeds}.",
         plan.describe_answers(run.classes),
-        "The controls had the same folds and seeds.",
+        "The controls had the same folds and seeds." if experiment.controls else "",
         *(_control(control, plan) for control in experiment.controls),
+        *(_baseline(baseline) for baseline in experiment.baselines),
         _statistics(run),
         f"We used Quanvex {run.versions['quanvex']} with PyTorch {run.versions['torch']}.",
     ]
@@ -57,18 +58,36 @@ def _control(control: MemberResult, of_model: Plan) -> str:
     return f"{text}."
 
 
-def _statistics(run: Run) -> str:
-    tests = sum(len(experiment.controls) for experiment in run.experiments)
-    widened = "They were widened for the dependence between folds. " if len(run.folds) > 1 else ""
+def _baseline(baseline: MemberResult) -> str:
+    plan, (branch,) = baseline.plan, baseline.plan.branches
     return (
-        f"Scores are means over seeds, and AUC compares samples within a fold. Intervals (95%) come from {RESAMPLES:,} "
-        "Bayesian bootstrap resamples of whole groups with a mid-p correction, and from the variance between seeds. "
-        f"{widened}"
-        "Each control was compared on balanced accuracy and on AUC, paired by sample, with variances over groups and "
-        f"seeds. Each metric's {tests} comparisons in the run were corrected by Holm's method, with half the weight on "
-        f"the twins. Equivalence was tested by two one-sided tests at 2.5%, with a margin of {100 * run.margin:g} "
-        f"points. No verdict was given with fewer than {LEAST_SEEDS} seeds."
+        f"The baseline {baseline.name} was {plan.describe_head()} ({baseline.weight_counts.head:,} trained weights), "
+        f"on the same folds and on images of {branch.preprocessing.size} pixels, trained {plan.learner.describe()}."
     )
+
+
+def _statistics(run: Run) -> str:
+    tests = sum(len(experiment.rivals) for experiment in run.experiments)
+    return on_statistics(tests, run.margin, widened=len(run.folds) > 1, twins=True)
+
+
+def on_statistics(tests: int, margin: float, *, widened: bool, twins: bool) -> str:
+    """Describe the intervals, and so many paired tests. With `twins`, they lead to a verdict on a circuit."""
+    text = (
+        f"Scores are means over seeds, and AUC compares samples within a fold. Intervals (95%) come from {RESAMPLES:,} "
+        "Bayesian bootstrap resamples of whole groups with a mid-p correction, and from the variance between seeds."
+    )
+    if widened:
+        text += " They were widened for the dependence between folds."
+    if not tests:
+        return text
+    weighting = ", with half the weight on the twins" if twins else ""
+    text += (
+        " Each control was compared on balanced accuracy and on AUC, paired by sample, with variances over groups and "
+        f"seeds. Each metric's {tests} comparisons in the run were corrected by Holm's method{weighting}. Equivalence "
+        f"was tested by two one-sided tests at 2.5%, with a margin of {100 * margin:g} points."
+    )
+    return f"{text} No verdict was given with fewer than {LEAST_SEEDS} seeds." if twins else text
 
 
 def _circuits(model: str, plan: Plan) -> list[str]:
@@ -84,4 +103,5 @@ def _circuits(model: str, plan: Plan) -> list[str]:
                 f"{subject} had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, {circuit.n_inputs} "
                 f"inputs and {circuit.n_weights} weights, and was simulated with {simulation}.",
             )
-    return list(written.values())
+    left = [f"A quantum layer ran in {library} as its authors wrote it." for library in plan.left_in]
+    return [*written.values(), *left]

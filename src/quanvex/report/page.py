@@ -62,7 +62,7 @@ def _section(sheet: Sheet, classes: list[str]) -> _Section:
     return _Section(
         sheet,
         pictures={name: figures.inline(figure) for name, figure in sheet.figures.items()},
-        controls={control.name: sentences.described(control) for control in experiment.controls},
+        controls={control.name: sentences.described(control) for control in experiment.rivals},
         remarks=sentences.remarks(experiment, classes),
         circuits=[_drawn(circuit) for circuit in circuits],
     )

@@ -57,6 +57,16 @@ def limits(run: Run) -> list[str]:
                 f"The frozen layers of {experiment.recipe} have one draw of random weights for all seeds, so the "
                 "intervals leave out its luck."
             )
+        if model.plan.left_in:
+            lines.append(
+                f"A quantum layer of {experiment.recipe} could not be converted. It ran in "
+                f"{' and '.join(model.plan.left_in)} as its authors wrote it, with any shots or noise of its own."
+            )
+        if any(layer.is_module and layer.arguments["same_start"] for layer in model.plan.head):
+            lines.append(
+                f"Every seed of {experiment.recipe} starts from the same weights, so the intervals leave out their "
+                "luck. If those weights were ever trained on these images, its scores mean nothing."
+            )
         if model.plan.shifts_classes and (unvalidated := _unvalidated(run)):
             lines.append(
                 f"A validation set has no sample of {listing(unvalidated)}, so training samples stood in for that "
@@ -107,7 +117,12 @@ def patients(run: Run) -> str:
 
 
 def simulated(experiments: Iterable[ExperimentResult]) -> str:
-    if any(experiment.model.plan.noise.given() for experiment in experiments):
+    plans = [experiment.model.plan for experiment in experiments]
+    if not any(plan.is_quantum for plan in plans):
+        return "No model here has a circuit."
+    if any(plan.left_in for plan in plans):
+        return "Quanvex simulated the circuits that it could convert."
+    if any(plan.noise.given() for plan in plans):
         return "All circuits were simulated, with the noise that their settings name."
     return "All circuits were simulated, without noise."
 
@@ -117,7 +132,7 @@ def remarks(experiment: ExperimentResult, classes: list[str]) -> list[str]:
     lines = []
     for member in experiment.members:
         facts, norm, uncertainty = [], member.kept_norm, member.uncertainty
-        if member.plan.decision or member.role == "model":
+        if member.plan.decision or member is experiment.model:
             facts.append(member.rule.describe(classes))
         if norm:
             facts.append(f"keeps {norm.mean:.1%} of the state's norm within its cutoff (at least {norm.least:.1%})")

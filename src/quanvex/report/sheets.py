@@ -32,7 +32,7 @@ def make_sheet(run: Run, experiment: ExperimentResult) -> Sheet:
 
 
 def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.DataFrame]:
-    members = experiment.members
+    members = [experiment.model, *experiment.rivals]
     scores = {member.label: member.scores for member in members}
     made = {
         "comparisons": tables.against_controls(experiment),
@@ -44,6 +44,8 @@ def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.Da
         "seed-tests-per-epoch": tables.seed_tests_per_epoch(experiment.seed_tests),
         "costs": tables.costs(members),
     }
+    if experiment.is_baseline:
+        made = {name: table for name, table in made.items() if not table.empty}
     if experiment.model.saved_scores and len(experiment.seeds) > 1:
         made["saved-scores"] = tables.scores(
             {member.label: member.saved_scores for member in members if member.saved_scores}
@@ -56,11 +58,10 @@ def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.Da
 
 
 def _figures(experiment: ExperimentResult, classes: list[str], positive: str | None) -> dict[str, Figure]:
-    members, model, twin = experiment.members, experiment.model, experiment.twin
+    members, model = [experiment.model, *experiment.rivals], experiment.model
     drawn = {
         "against-controls": figures.against_controls({member.name: member for member in members}),
         "confusion": figures.confusion_matrix(model.confusion, classes, model.name),
-        "confusion-classical": figures.confusion_matrix(twin.confusion, classes, twin.name),
         **diagnostics.roc_figures(members, classes, positive),
         "reliability": diagnostics.reliability(members),
         "training-loss": figures.learning_curves(members, "loss", "Training loss"),
@@ -69,6 +70,9 @@ def _figures(experiment: ExperimentResult, classes: list[str], positive: str | N
         "weights": diagnostics.score_against_weights(members),
         "seeds": diagnostics.seed_boxes(members),
     }
+    if experiment.is_baseline:
+        return drawn
+    drawn["confusion-classical"] = figures.confusion_matrix(experiment.twin.confusion, classes, experiment.twin.name)
     if model.plan.descent.optimiser.startswith("adaptive"):
         drawn["momentum"] = figures.learning_curves(members, "momentum", "Momentum")
     if len(experiment.seeds) > 1:

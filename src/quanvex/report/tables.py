@@ -66,7 +66,8 @@ def comparisons(against: Mapping[str, Comparison]) -> pd.DataFrame:
 def against_controls(experiment: ExperimentResult) -> pd.DataFrame:
     """Make the table of an experiment's comparisons, with each control's role."""
     table = comparisons(experiment.comparisons)
-    table.insert(1, "Role", [control.role for control in experiment.controls])
+    if experiment.rivals:
+        table.insert(1, "Role", [control.role for control in experiment.rivals])
     return table
 
 

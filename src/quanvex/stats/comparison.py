@@ -57,7 +57,7 @@ class Comparison(PairedTest):
     auc: PairedTest | None
 
 
-def compare(contrasts: Sequence[Contrast], margin: float = MARGIN) -> list[Comparison]:
+def compare(contrasts: Sequence[Contrast], margin: float = MARGIN, least_seeds: int = LEAST_SEEDS) -> list[Comparison]:
     """Test each contrast, and correct for their number: with no true difference, 5% of calls give any direction."""
     weights = np.array([contrast.weight for contrast in contrasts])
     differences = [
@@ -67,7 +67,7 @@ def compare(contrasts: Sequence[Contrast], margin: float = MARGIN) -> list[Compa
     comparisons = []
     for place, (contrast, difference, test) in enumerate(zip(contrasts, differences, tests, strict=True)):
         seeds = min(contrast.model.seeds, contrast.control.seeds)
-        judged = seeds >= LEAST_SEEDS and not contrast.model.absent_classes
+        judged = seeds >= least_seeds and not contrast.model.absent_classes
         alpha = ALPHA * contrast.weight / weights.sum()
         detectable = difference.reach(alpha) + difference.reach(2 * (1 - POWER))
         p_equivalence = difference.p_value(margin - abs(difference.value))
@@ -154,7 +154,11 @@ def _tests(differences: Sequence[_Difference], weights: np.ndarray) -> list[Pair
 
 def _tests_of_auc(contrasts: Sequence[Contrast]) -> dict[int, PairedTest]:
     """Test the contrasts that have an AUC, and return the tests by their places."""
-    scored = {place: contrast for place, contrast in enumerate(contrasts) if contrast.model.auc.is_defined}
+    scored = {
+        place: contrast
+        for place, contrast in enumerate(contrasts)
+        if contrast.model.auc.is_defined and contrast.control.auc.is_defined
+    }
     differences = [_Difference.of(contrast.model.auc, contrast.control.auc) for contrast in scored.values()]
     weights = np.array([contrast.weight for contrast in scored.values()])
     return dict(zip(scored, _tests(differences, weights), strict=True))

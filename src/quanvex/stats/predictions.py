@@ -1,7 +1,7 @@
 """One model's held-out predictions, and the statistics that are made of them."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -21,6 +21,8 @@ class Predictions:
     probabilities: np.ndarray  # (seeds, samples, classes)
     predicted: np.ndarray  # (seeds, samples)
     folds: np.ndarray | None = None  # (samples,): which model answered for each, if there were several
+    has_scores: bool = True  # Otherwise only classes were given, and `probabilities` are zeros and ones.
+    assumed_folds: int = 1  # of a cross-validation whose `folds` are unknown
 
     @property
     def seeds(self) -> int:
@@ -44,7 +46,7 @@ class Predictions:
         return 1 / len(np.unique(self.labels))
 
     def of_first_seed(self) -> "Predictions":
-        return Predictions(self.labels, self.groups, self.probabilities[:1], self.predicted[:1], self.folds)
+        return replace(self, probabilities=self.probabilities[:1], predicted=self.predicted[:1])
 
     def per_seed(self) -> dict[str, np.ndarray]:
         """Return each confusion metric, with the seeds on the first axis."""
@@ -74,7 +76,7 @@ class Predictions:
         sees that (Bengio and Grandvalet, "No Unbiased Estimator of the Variance of K-Fold Cross-Validation"). On noise
         it adds up to (k - 1) / k of the variance. It fades as the model's errors do.
         """
-        folds, present = len(np.unique(self.fold_numbers)), np.unique(self.labels)
+        folds, present = max(len(np.unique(self.fold_numbers)), self.assumed_folds), np.unique(self.labels)
         if folds == 1 or len(present) == 1:
             return 1.0
         error = 1 - np.mean([self.recall(label).values for label in present])
@@ -103,12 +105,14 @@ class Predictions:
             if pairs.any():
                 of_positives.append(self._share(wins * positive, pairs * positive))
                 of_negatives.append(self._share(wins * ~positive, pairs * ~positive))
-        if not of_positives:
-            return Statistic(np.full(self.seeds, np.nan), [], 1)
+        if not (of_positives and self.has_scores):
+            return self._undefined()
         areas = np.mean([share.values for share in of_positives], axis=0)
         return Statistic(areas, of_positives + of_negatives, self.widening / len(of_positives))
 
     def brier(self) -> Statistic:
+        if not self.has_scores:
+            return self._undefined()
         worst = 1 if self.classes == 2 else 2
         share = self._share(squared_errors(self.labels, self.probabilities) / worst, np.ones(len(self.labels)))
         return Statistic(worst * share.values, [share], worst * self.widening)
@@ -130,6 +134,9 @@ class Predictions:
         if not true.any():
             called = np.zeros_like(called)
         return self._share(2 * (true & called), true.astype(int) + called)
+
+    def _undefined(self) -> Statistic:
+        return Statistic(np.full(self.seeds, np.nan), [], 1)
 
     def _share(self, hits: np.ndarray, trials: np.ndarray) -> Share:
         """Sum two arrays of (seeds, samples), or of (samples,) for every seed alike, within each cluster."""

@@ -3,7 +3,9 @@
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from quanvex.data.reading import Reading
+from quanvex.models import migrate
 from quanvex.models.controls import Member
+from quanvex.models.plan import Plan
 from quanvex.models.saved import FORMAT
 from quanvex.notes import Note
 from quanvex.stats.comparison import MARGIN
@@ -25,12 +27,13 @@ class Experiment(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    recipe: str
+    recipe: str  # its name, or the one that the user gave the experiment
     variant: str
+    is_named: bool = False  # by the user
     settings: dict[str, str]  # as a user would type them
     setting_values: dict[str, JsonValue]
     methods: str  # sentences about the architecture
-    members: list[StoredMember]  # the quantum model first
+    members: list[StoredMember]  # the quantum model first, or a classical module alone
     code_digest: str | None = None  # It names the subfolder of `code/` that has the user's file.
     format: int = FORMAT  # of the release whose recipe made its plans
 
@@ -38,13 +41,31 @@ class Experiment(BaseModel):
     def seeds(self) -> list[int]:
         return list(self.members[0].tasks)
 
+    @property
+    def plans(self) -> dict[str, Plan]:
+        """Return the plans by the controls' names, and the model's under "".
+
+        They are without their precision, since a stored experiment keeps its own on any machine.
+        """
+        names = ["", *(control.name for control in self.members[1:])]
+        return {name: member.plan.at_precision("float32") for name, member in zip(names, self.members, strict=True)}
+
+    def trains_as(self, other: "Experiment") -> bool:
+        """Say whether another experiment, which may be of a later release, has this one's settings and plans."""
+        return migrate.same_settings(self.settings, other.settings) and self.plans == other.plans
+
+    def named(self, name: str, variant: str) -> "Experiment":
+        """Return the experiment under a name of the user's."""
+        members = [self.members[0].model_copy(update={"name": name}), *self.members[1:]]
+        return self.model_copy(update={"recipe": name, "variant": variant, "is_named": True, "members": members})
+
     def label_of(self, member: Member) -> str:
         return label_of(self.recipe, member)
 
 
 def label_of(recipe: str, member: Member) -> str:
     """Name a member as the `model` column does, such as `hqcnn` or `hqcnn:classical`."""
-    return recipe if member.role == "model" else f"{recipe}:{member.name}"
+    return recipe if member.name == recipe else f"{recipe}:{member.name}"
 
 
 class Manifest(BaseModel):
@@ -68,8 +89,12 @@ class Manifest(BaseModel):
     experiments: list[Experiment] = []
 
     def with_experiment(self, experiment: Experiment) -> "Manifest":
-        """Return the manifest with this experiment, in place of any earlier record of it."""
-        by_name = {(entry.recipe, entry.variant): entry for entry in [*self.experiments, experiment]}
+        """Return the manifest with this experiment, in place of any earlier record of it, named or not."""
+        by_name = {}
+        for entry in [*self.experiments, experiment]:
+            if experiment.is_named and not entry.is_named and entry.trains_as(experiment):
+                entry = experiment
+            by_name[entry.recipe, entry.variant] = entry
         return self.model_copy(update={"experiments": list(by_name.values())})
 
 

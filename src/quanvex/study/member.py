@@ -51,7 +51,54 @@ class Uncertainty:
 
 
 @dataclass(frozen=True, eq=False)
-class MemberResult:
+class ScoredModel:
+    """Any model's held-out predictions, wherever it was trained.
+
+    Attributes:
+        name: A short name, for figures and sentences.
+        label: The name in the `model` column.
+        role: "model", "twin", "ablation" or "baseline".
+        predictions: Its probabilities and predicted classes for each seed.
+    """
+
+    name: str
+    label: str
+    role: Role
+    predictions: Predictions = field(repr=False)
+
+    @functools.cached_property
+    def scores(self) -> Scores:
+        """Return every metric over the samples, with its interval."""
+        return score(self.predictions)
+
+    @property
+    def is_quantum(self) -> bool:
+        """Say whether it is known to have a circuit."""
+        return self.role in ("model", "ablation")
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """Return the score that verdicts rest on, as its mean over the seeds."""
+        return float(self.predictions.balanced_accuracy.values.mean())
+
+    @property
+    def beats_chance(self) -> bool:
+        """Say whether the whole 95% interval of its balanced accuracy lies above that of guessing."""
+        return (interval(self.predictions.balanced_accuracy).low or 0) > self.predictions.chance
+
+    def per_seed(self, metric: str) -> np.ndarray:
+        """Return each seed's "accuracy" or "balanced_accuracy"."""
+        return self.predictions.per_seed()[metric]
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """Return the confusion matrix, as the mean over the seeds. Its rows are the true classes."""
+        seeds, _, classes = self.predictions.probabilities.shape
+        return confusion(self.predictions.labels, self.predictions.predicted, classes) / seeds
+
+
+@dataclass(frozen=True, eq=False)
+class MemberResult(ScoredModel):
     """The quantum model or one control of an experiment, on the held-out samples.
 
     Attributes:
@@ -73,23 +120,18 @@ class MemberResult:
         True
     """
 
-    name: str
-    label: str
-    role: Role
     description: str
     changed_settings: dict[str, str]
     plan: Plan = field(repr=False)
-    predictions: Predictions = field(repr=False)
     weight_files: dict[str, str] = field(repr=False)  # of the first seed, as in `SavedModel`
     patients: np.ndarray = field(repr=False)  # each held-out sample's ID, or an empty text
     watched: dict[str, np.ndarray] = field(repr=False)  # (seeds, samples) under "kept_norm" or "uncertainty"
     heads: list[list[TaskRecord]] = field(repr=False)  # for each seed and fold
     tunings: list[list[TaskRecord]] = field(repr=False)  # for each front end that was trained, and its branches
 
-    @functools.cached_property
-    def scores(self) -> Scores:
-        """Return every metric over the samples, with its interval."""
-        return score(self.predictions)
+    @property
+    def is_quantum(self) -> bool:
+        return self.plan.is_quantum
 
     @functools.cached_property
     def patient_scores(self) -> Scores | None:
@@ -107,26 +149,6 @@ class MemberResult:
     def saved_scores(self) -> Scores | None:
         """Return the metrics of the model that `predict` uses, or None if that is a mean of folds that saw the test."""
         return score(self.predictions.of_first_seed()) if len(self.heads[0]) == 1 else None
-
-    @property
-    def balanced_accuracy(self) -> float:
-        """Return the score that verdicts rest on, as its mean over the seeds."""
-        return float(self.predictions.balanced_accuracy.values.mean())
-
-    @property
-    def beats_chance(self) -> bool:
-        """Say whether the whole 95% interval of its balanced accuracy lies above that of guessing."""
-        return (interval(self.predictions.balanced_accuracy).low or 0) > self.predictions.chance
-
-    def per_seed(self, metric: str) -> np.ndarray:
-        """Return each seed's "accuracy" or "balanced_accuracy"."""
-        return self.predictions.per_seed()[metric]
-
-    @property
-    def confusion(self) -> np.ndarray:
-        """Return the confusion matrix, as the mean over the seeds. Its rows are the true classes."""
-        seeds, _, classes = self.predictions.probabilities.shape
-        return confusion(self.predictions.labels, self.predictions.predicted, classes) / seeds
 
     @property
     def rule(self) -> Rule:

@@ -1,5 +1,6 @@
 """Labels whose right verdict is known: shuffled ones, and those that a circuit of the model's own shape gives."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +18,12 @@ from quanvex.models.layers import build_pretrained
 from quanvex.models.network import joined
 from quanvex.models.plan import Branch, Plan
 from quanvex.nn import KernelMachine
+from quanvex.nn.conversion import Call, calls_of
 from quanvex.nn.fitted import fit_in_turn
+from quanvex.nn.swapping import quantum_layers
 from quanvex.study.tasks import ROWS_TO_FIT_A_FRONT
 from quanvex.study.workspace import Workspace
-from quanvex.training.descent import infer
+from quanvex.training.descent import Descent, infer
 from quanvex.training.devices import computing, seeded
 from quanvex.training.learner import Inputs
 
@@ -97,6 +100,8 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     if plan.fitted:
         fit_in_turn(fitted, features(some_rows))
     head = build_pretrained(plan.head)
+    if plan.head[-1].is_module:
+        return _around_quantum_layers(head, features, some_rows, device, plan.descent)
     circuits = [place for place, layer in enumerate(plan.head) if layer.has_circuit]
     after_circuits = range(circuits[-1] + 1 if circuits else 0, len(head))
     end = next((place for place in after_circuits if list(head[place].parameters())), len(head))
@@ -112,6 +117,38 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
     if circuits:
         return after(head[: circuits[0]], inputs), outputs
     return workspace.features(branches_of_teacher(plan)[-1], len(fronts)), outputs
+
+
+def _around_quantum_layers(
+    head: nn.Module, inputs: Inputs, some_rows: np.ndarray, device: torch.device, descent: Descent
+) -> tuple[Inputs, Inputs]:
+    """Return for any rows what the first quantum layer within a user's module is fed, and what its last one gives."""
+
+    def calls_on(rows: np.ndarray, layers: list[nn.Module]) -> dict[nn.Module, list[Call]]:
+        with calls_of(layers) as calls:
+            infer(head, inputs, rows, device, descent.batch_size)
+        return calls
+
+    def rows_of(values: Iterable[Tensor], count: int) -> Tensor:
+        return torch.cat([value.flatten() for value in values]).reshape(count, -1).float().cpu()
+
+    def settle_batch_norms() -> None:
+        batches = np.array_split(some_rows, descent.count_batches(len(some_rows)))
+        torch.optim.swa_utils.update_bn(map(inputs, batches), head.to(device), device)
+
+    quantum, linear = quantum_layers(head), [layer for layer in head.modules() if isinstance(layer, nn.Linear)]
+    in_turn = list(calls_on(some_rows[:2], [*quantum, *linear]))
+    first, last = ([layer for layer in in_turn if layer in quantum][place] for place in (0, -1))
+    settle_batch_norms()
+    for projection in in_turn[: in_turn.index(first)][-1:]:
+        assert isinstance(projection, nn.Linear)
+        fed = rows_of((call.inputs for call in calls_on(some_rows, [projection])[projection]), len(some_rows))
+        _read_leading_axes(projection, fed.reshape(-1, projection.in_features))
+        settle_batch_norms()
+    return (
+        lambda rows: rows_of((call.inputs for call in calls_on(rows, [first])[first]), len(rows)),
+        lambda rows: rows_of((call.outputs for call in calls_on(rows, [last])[last]), len(rows)),
+    )
 
 
 def _read_leading_axes(projection: nn.Module, inputs: Tensor) -> None:

@@ -11,17 +11,22 @@ from typing import Any
 
 import webencodings
 from pydantic import BaseModel, ValidationError
+from torch import nn
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_modalities
 from quanvex.data.dataset import Dataset, load_dataset, require_ct
+from quanvex.data.entries import tidy
 from quanvex.data.seen import SearchedPatients
+from quanvex.data.sources import DataSource
 from quanvex.data.splits import PROTOCOLS
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
 from quanvex.images.intensity import Window
+from quanvex.models.module_recipe import ModuleRecipe
 from quanvex.models.recipe import Problem, Recipe, names_a_file, setting_takes
 from quanvex.models.settings import (
+    DEFAULT_VARIANT,
     grid,
     plain_spelling,
     shown_settings,
@@ -30,14 +35,16 @@ from quanvex.models.settings import (
     with_setting_names,
     with_settings,
 )
-from quanvex.models.trust import Source, source_of
+from quanvex.models.trust import Source, source_of, trusted_code
 from quanvex.models.user_code import UserCode
 from quanvex.progress import Reporter
 from quanvex.study.folder import RunFolder
 from quanvex.study.manifest import Experiment, StoredMember
 
 PathText = str | os.PathLike[str]
-RecipeChoice = PathText | type[Recipe] | Recipe | None  # a name, a file, a class, or an instance with its settings
+# A name, a file, a class, an instance with its settings, or a function that builds a module.
+RecipeChoice = PathText | type[Recipe] | Recipe | Callable[..., nn.Module] | None
+_LONGEST_NAME = 60
 
 _CONTROLS_THAT_MAY_BE_ABSENT = ("separable", "random")  # Some circuits have none.
 
@@ -69,8 +76,9 @@ class Request:
     margin: float | None = None  # as a share
     code: UserCode | None = None  # the user's file with the recipe
     model_name: str = ""  # what a settings file must give as its `model` to get this recipe
+    name: str | None = None  # that the user gives the experiments
 
-    def load(self, data: Sequence[PathText], run: RunFolder, skip: bool, reporter: Reporter) -> Dataset:
+    def load(self, data: Sequence[DataSource], run: RunFolder, skip: bool, reporter: Reporter) -> Dataset:
         """Read DATA, or several as one modality each. If `run` exists, they are read as it read them."""
         stored = run.read() if run.is_run else None
         if stored and self.window and tuple(self.window) != stored.reading.window:
@@ -114,7 +122,7 @@ class Request:
         }
         if differences:
             name += f",controls={digest(differences)[:4]}"
-        return Experiment(
+        experiment = Experiment(
             recipe=variant.name,
             variant=name,
             setting_values=stored_settings(variant),
@@ -123,6 +131,24 @@ class Request:
             members=list(members.values()),
             code_digest=self.code.digest if self.code else None,
         )
+        if self.name is None:
+            return experiment
+        if self.name.casefold() in map(str.casefold, controls):
+            raise QuanvexError(f"{self.name!r} is the name of one of the model's controls. Choose another.")
+        return experiment.named(self.name, self._place_in_grid(variant))
+
+    def remarks(self, problem: Problem) -> list[str]:
+        """Return what the user should know of their module, such as why a layer was not converted."""
+        modules = [variant for variant in self.variants if isinstance(variant, ModuleRecipe)]
+        return list(dict.fromkeys(remark for variant in modules for remark in variant.examined(problem).remarks))
+
+    def _place_in_grid(self, variant: Recipe) -> str:
+        """Name a variant by the settings in which it differs from the others alone."""
+        others = [shown_settings(other) for other in self.variants]
+        varied = {
+            name: text for name, text in shown_settings(variant).items() if any(other[name] != text for other in others)
+        }
+        return ",".join(f"{name}={text}" for name, text in varied.items()) or DEFAULT_VARIANT
 
 
 def read_request(
@@ -136,6 +162,7 @@ def read_request(
     window: Window | None = None,
     positive: str | int | None = None,
     margin: float | None = None,
+    name: str | None = None,
 ) -> Request:
     """Check every setting. What the call says overrides the file `config`, for the controls too."""
     config = Path(config).expanduser() if config else None
@@ -148,8 +175,18 @@ def read_request(
         recipe = model
     elif model is None or isinstance(model, str | os.PathLike):
         recipe = find_recipe(file.model if model is None else model)
+    elif isinstance(model, nn.Module):
+        raise QuanvexError(
+            "Each fold and seed needs a new module, and this one's weights may have seen the test images. Give a "
+            f"function that makes one, such as model=lambda classes: {type(model).__name__}(...)."
+        )
+    elif callable(model):
+        recipe = Recipe.from_function(model)
     else:
-        raise QuanvexError(f"A model is a recipe's name, a .py file or a qx.Recipe, but got a {type(model).__name__}.")
+        raise QuanvexError(
+            "A model is a recipe's name, a .py file, a qx.Recipe or a function that returns a torch.nn.Module, but got "
+            f"a {type(model).__name__}."
+        )
     if taken := {"positive", "margin"} & recipe.model_fields.keys():
         raise QuanvexError(f"{min(taken)} is an option of every run. Rename that setting of {recipe.__name__}.")
     settings, of_run = take_run_options(settings or {}, positive=positive, margin=margin)
@@ -174,7 +211,11 @@ def read_request(
     for values in control_settings.values():
         if len(grid(recipe, dict(variants[0]) | values)) > 1:
             raise QuanvexError(f"In {config}, a control's own setting takes one value.")
-    source = source_of(recipe)
+    if issubclass(recipe, ModuleRecipe):
+        code, model_name = trusted_code(recipe.code_origin), recipe.model_option
+    else:
+        source = source_of(recipe)
+        code, model_name = source.code if source else None, _model_name(recipe, source)
     return Request(
         recipe,
         variants,
@@ -184,10 +225,19 @@ def read_request(
         patient_pattern or file.patient_pattern,
         window or file.window,
         positive=None if of_run["positive"] is None else str(of_run["positive"]),
-        margin=_checked_margin(of_run["margin"]),
-        code=source.code if source else None,
-        model_name=_model_name(recipe, source),
+        margin=checked_margin(of_run["margin"]),
+        code=code,
+        model_name=model_name,
+        name=None if name is None else checked_name(name),
     )
+
+
+def checked_name(name: object) -> str:
+    """Return the name that a user gives a model, tidied."""
+    text = tidy(str(name))
+    if not 1 <= len(text) <= _LONGEST_NAME or not text.isprintable():
+        raise QuanvexError(f"A name has 1 to {_LONGEST_NAME} printable characters, but got {name!r}.")
+    return text
 
 
 def take_run_options(settings: Mapping[str, Any], **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -206,7 +256,7 @@ def take_run_options(settings: Mapping[str, Any], **options: Any) -> tuple[dict[
     return of_recipe, of_run
 
 
-def _checked_margin(points: Any) -> float | None:
+def checked_margin(points: Any) -> float | None:
     """Return as a share a margin that is given in points."""
     if points is None:
         return None
@@ -281,7 +331,9 @@ def _beside(folder: Path, value: Any) -> Any:
     return value
 
 
-def _name_of(data: PathText) -> str:
+def _name_of(data: DataSource) -> str:
+    if not isinstance(data, str | os.PathLike):
+        return ""
     path = Path(data).expanduser().resolve()
     if path.stem.lower() == "labels":
         return path.parent.name

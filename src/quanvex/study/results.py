@@ -28,13 +28,14 @@ class ExperimentResult:
     """One recipe at one variant of its settings, with its controls, on the held-out samples.
 
     Attributes:
-        recipe: The recipe's name.
+        recipe: The recipe's name, or the one that the user gave.
         variant: The settings that differ from the defaults.
         settings: Every setting, as a user would type it.
         methods: The recipe's sentences about its architecture.
         seeds: The seeds that it was trained with.
-        members: The quantum model, and then its controls.
-        comparisons: The paired test of the quantum model against each control, by the control's name. They are
+        members: The quantum model, and then its controls. A classical module is alone.
+        baselines: The run's classical modules, if this is a quantum model.
+        comparisons: The paired test of the quantum model against each control and baseline, by its name. They are
             corrected for all the comparisons of the run.
         verdict: Whether the circuit helped, and which member is best.
 
@@ -54,6 +55,7 @@ class ExperimentResult:
     methods: str = field(repr=False)
     seeds: list[int]
     members: list[MemberResult] = field(repr=False)
+    baselines: list[MemberResult] = field(repr=False)
     comparisons: dict[str, Comparison] = field(repr=False)
     verdict: Verdict = field(repr=False)
 
@@ -71,6 +73,16 @@ class ExperimentResult:
         return self.members[1:]
 
     @property
+    def rivals(self) -> list[MemberResult]:
+        """Return all that the model is tested against: its controls, and the run's classical modules."""
+        return [*self.controls, *self.baselines]
+
+    @property
+    def is_baseline(self) -> bool:
+        """Say whether the experiment is a classical module, which has no controls."""
+        return self.model.role == "baseline"
+
+    @property
     def twin(self) -> MemberResult:
         """Return the control that has a classical layer in place of the circuit."""
         return next(control for control in self.controls if control.role == "twin")
@@ -83,7 +95,7 @@ class ExperimentResult:
 
     def member(self, name: str) -> MemberResult:
         """Return the control of this name."""
-        by_name = {member.name: member for member in self.members}
+        by_name = {member.name: member for member in [self.model, *self.rivals]}
         if name not in by_name:
             raise unknown("control", name, by_name)
         return by_name[name]
@@ -93,7 +105,7 @@ class ExperimentResult:
         """Return the papers' tests of the quantum model against each control, by the control's name."""
         ours, our_curves = self.model.per_seed("balanced_accuracy"), self.model.curves("val_accuracy")
         tests = {}
-        for control in self.controls:
+        for control in self.rivals:
             theirs = control.per_seed("balanced_accuracy")
             epochs = zip(our_curves.T, control.curves("val_accuracy").T, strict=False)
             per_epoch = [t_test(our_epoch, their_epoch) for our_epoch, their_epoch in epochs]

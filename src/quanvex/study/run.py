@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError
 from quanvex.models.layers import Layer
 from quanvex.models.saved import FORMAT, SavedModel
+from quanvex.models.settings import titled
 from quanvex.nn import Backbone
 from quanvex.notes import Note
 from quanvex.stats.comparison import BETTER, WORSE, Comparison, points
 from quanvex.stats.predictions import Predictions
+from quanvex.stats.resampling import Scores
 from quanvex.study.folder import RunFolder
 from quanvex.study.manifest import Experiment, StoredMember
 from quanvex.study.member import MemberResult, answers
@@ -84,7 +86,9 @@ class Run:
             [_read_member(folder, experiment, member, held_out) for member in experiment.members]
             for experiment in manifest.experiments
         ]
-        tested = zip(manifest.experiments, members, compare_with_controls(members, manifest.margin), strict=True)
+        baselines = [_baselines_for(of_experiment, manifest.experiments, members) for of_experiment in members]
+        contenders = [[*own, *others] for own, others in zip(members, baselines, strict=True)]
+        comparisons = compare_with_controls(contenders, manifest.margin)
         experiments = [
             ExperimentResult(
                 recipe=experiment.recipe,
@@ -93,11 +97,12 @@ class Run:
                 setting_values=experiment.setting_values,
                 methods=experiment.methods,
                 seeds=experiment.seeds,
-                members=of_experiment,
-                comparisons=comparisons,
-                verdict=judge(of_experiment, comparisons, manifest.classes, manifest.margin),
+                members=members[place],
+                baselines=baselines[place],
+                comparisons=comparisons[place],
+                verdict=judge(contenders[place], comparisons[place], manifest.classes, manifest.margin),
             )
-            for experiment, of_experiment, comparisons in tested
+            for place, experiment in enumerate(manifest.experiments)
         ]
         positive = find_positive(manifest.classes, manifest.positive)
         return cls(
@@ -158,16 +163,17 @@ class Run:
     def table(self) -> pd.DataFrame:
         """Return the table of scores that the command line prints, as text."""
         rows = []
+        is_alone = all(experiment.is_baseline for experiment in self.experiments)
         for experiment in self.experiments:
-            for member in experiment.members:
-                scores, comparison = member.scores, experiment.comparisons.get(member.name)
+            if experiment.is_baseline and not is_alone:  # It is listed with each model that was tested against it.
+                continue
+            for member in [experiment.model, *experiment.rivals]:
+                comparison = experiment.comparisons.get(member.name)
                 row = {
                     "Model": member.label if comparison else experiment.title,
                     "Role": member.role,
-                    "Accuracy": f"{scores.accuracy.value:.1%}",
-                    "AUC": "undefined" if scores.auc.value is None else f"{scores.auc.value:.3f}",
-                    "Balanced accuracy (95%)": scores.balanced_accuracy.text(percent=True),
-                    "Against the quantum model": _from_the_control(comparison) if comparison else "",
+                    **scores_as_text(member.scores),
+                    "Against the quantum model": from_the_control(comparison) if comparison else "",
                 }
                 rows.append(row)
         return pd.DataFrame(rows)
@@ -195,8 +201,10 @@ class Run:
         models, verdicts, comparisons, seed_tests = [], [], [], []
         for experiment in self.experiments:
             models += [_member_json(experiment, member) for member in experiment.members]
+            if experiment.is_baseline:
+                continue
             verdicts.append({"model": experiment.recipe, "variant": experiment.variant} | asdict(experiment.verdict))
-            for control in experiment.controls:
+            for control in experiment.rivals:
                 names = {"model": experiment.recipe, "variant": experiment.variant, "control": control.name}
                 comparisons.append(names | asdict(experiment.comparisons[control.name]))
                 seed_tests.append(names | asdict(experiment.seed_tests[control.name]))
@@ -248,10 +256,35 @@ class Run:
         return f"{self.table.to_string(index=False)}\n{place}"
 
 
-def _from_the_control(comparison: Comparison) -> str:
+def scores_as_text(scores: Scores) -> dict[str, str]:
+    """Return the scores that the command line prints, by their headings."""
+    return {
+        "Accuracy": f"{scores.accuracy.value:.1%}",
+        "AUC": "undefined" if scores.auc.value is None else f"{scores.auc.value:.3f}",
+        "Balanced accuracy (95%)": scores.balanced_accuracy.text(percent=True),
+    }
+
+
+def from_the_control(comparison: Comparison) -> str:
     """Say how a control did against the quantum model, which is the reverse of what the comparison holds."""
     verdict = {BETTER: WORSE, WORSE: BETTER}.get(comparison.verdict, comparison.verdict)
     return f"{verdict if comparison.judged else 'no verdict'} ({points(-comparison.difference)})"
+
+
+def _baselines_for(
+    own: list[MemberResult], experiments: list[Experiment], members: list[list[MemberResult]]
+) -> list[MemberResult]:
+    """Return the run's classical modules for a quantum model with these members, under names that none of them has."""
+    if own[0].role == "baseline":
+        return []
+    baselines = []
+    for experiment, (first, *_) in zip(experiments, members, strict=True):
+        if first.role == "baseline":
+            name = titled(experiment.recipe, experiment.variant)
+            if any(member.name == name for member in own):
+                name += " (your module)"
+            baselines.append(replace(first, name=name, label=name))
+    return baselines
 
 
 def _without_path(layer: Layer) -> Layer:

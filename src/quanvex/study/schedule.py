@@ -11,7 +11,7 @@ from quanvex.files import digest, write
 from quanvex.models import migrate
 from quanvex.models.keys import key_form
 from quanvex.models.layers import build_frozen, build_pretrained
-from quanvex.models.plan import Branch, Plan
+from quanvex.models.plan import Branch
 from quanvex.models.saved import FORMAT, save_weights, weights_path
 from quanvex.nn import Backbone
 from quanvex.study.agenda import Task
@@ -55,23 +55,34 @@ class PendingTasks:
 
 def as_stored(manifest: Manifest, asked: Experiment) -> Experiment:
     """Return the run's own record of this experiment if it has one, and else the experiment under a free name."""
-    same_recipe = [stored for stored in manifest.experiments if stored.recipe == asked.recipe]
-    for stored in same_recipe:
-        if not migrate.same_settings(stored.settings, asked.settings):
+    for stored in manifest.experiments:
+        if (stored.recipe, stored.is_named) != (asked.recipe, asked.is_named):
             continue
-        if stored.format < FORMAT and _same_model(stored, asked, manifest):
-            return stored
-        if _plans(stored) == _plans(asked):
+        if stored.trains_as(asked):
             return _reworded(stored, asked)
-    if any(stored.variant == asked.variant for stored in same_recipe):  # The recipe, or a file that it reads, changed.
-        plans = digest([(member.name, key_form(member.plan)) for member in asked.members], asked.settings)
-        return asked.model_copy(update={"variant": f"{asked.variant}~{plans[:4]}"})
-    return asked
+        is_older = stored.format < FORMAT and migrate.same_settings(stored.settings, asked.settings)
+        if is_older and _same_model(stored, asked, manifest):
+            return stored
+    for stored in manifest.experiments:
+        if stored.is_named != asked.is_named and stored.trains_as(asked):
+            if stored.is_named:
+                return stored
+            others = [experiment for experiment in manifest.experiments if experiment is not stored]
+            return stored.named(asked.recipe, _free_variant(others, asked))
+    return asked.model_copy(update={"variant": _free_variant(manifest.experiments, asked)})
 
 
-def _plans(experiment: Experiment) -> dict[str, Plan]:
-    """Return the members' plans without their precision, since a stored experiment keeps its own on any machine."""
-    return {member.name: member.plan.at_precision("float32") for member in experiment.members}
+def _free_variant(experiments: Sequence[Experiment], asked: Experiment) -> str:
+    """Return the experiment's variant, or if another has that, one that tells the two apart."""
+    taken = {stored.variant: stored for stored in experiments if stored.recipe == asked.recipe}
+    if asked.variant not in taken:
+        return asked.variant
+    theirs = taken[asked.variant].settings
+    variant = ",".join(f"{name}={value}" for name, value in asked.settings.items() if theirs.get(name) != value)
+    if asked.is_named and variant and theirs.keys() == asked.settings.keys() and variant not in taken:
+        return variant
+    plans = digest([(member.name, key_form(member.plan)) for member in asked.members], asked.settings)
+    return f"{asked.variant}~{plans[:4]}"  # The recipe, or a file that it reads, has changed.
 
 
 def _same_model(stored: Experiment, asked: Experiment, manifest: Manifest) -> bool:
@@ -82,8 +93,7 @@ def _same_model(stored: Experiment, asked: Experiment, manifest: Manifest) -> bo
     )
     if stored.code_digest != asked.code_digest or stored_differences != asked_differences:
         return False
-    stored_plan, asked_plan = _plans(stored)[stored.recipe], _plans(asked)[asked.recipe]
-    return migrate.same_plan(stored_plan, asked_plan, format_1=manifest.reading.format_1)
+    return migrate.same_plan(stored.plans[""], asked.plans[""], format_1=manifest.reading.format_1)
 
 
 def _reworded(stored: Experiment, asked: Experiment) -> Experiment:

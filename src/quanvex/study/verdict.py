@@ -16,7 +16,7 @@ from quanvex.stats.comparison import (
     hardest,
     points,
 )
-from quanvex.study.member import MemberResult
+from quanvex.study.member import ScoredModel
 
 Outcome = Literal["helped", "hurt", "equivalent", "inconclusive"]
 
@@ -28,7 +28,8 @@ class Verdict:
     """What an experiment says of its quantum model. As text, it is the answer about the circuit and its reason.
 
     Attributes:
-        circuit: "helped", "hurt", "equivalent" or "inconclusive", from the comparison with the twin.
+        circuit: "helped", "hurt", "equivalent" or "inconclusive", from the comparison with the twin. It is None for a
+            model without one, such as a classical baseline.
         answer: That, as a short answer to "did the circuit help?".
         reason: The figures behind it.
         best: The name of the member with the highest balanced accuracy.
@@ -42,7 +43,7 @@ class Verdict:
         True
     """
 
-    circuit: Outcome
+    circuit: Outcome | None
     answer: str
     reason: str
     best: str
@@ -53,7 +54,9 @@ class Verdict:
         return f"{self.answer} {self.reason}"
 
 
-def compare_with_controls(experiments: Sequence[Sequence[MemberResult]], margin: float) -> list[dict[str, Comparison]]:
+def compare_with_controls(
+    experiments: Sequence[Sequence[ScoredModel]], margin: float, least_seeds: int = LEAST_SEEDS
+) -> list[dict[str, Comparison]]:
     """Test each experiment's first member against its others, with one correction for the whole run.
 
     The experiments share the error rate equally. Within one, its twins get half, and its other controls the rest.
@@ -62,22 +65,32 @@ def compare_with_controls(experiments: Sequence[Sequence[MemberResult]], margin:
     for model, *controls in experiments:
         twins = sum(1 for control in controls if control.role == "twin")
         others = len(controls) - twins
-        of_twins = 0.5 if others else 1.0
+        of_twins = 0.5 if twins and others else min(twins, 1)
         for control in controls:
             weight = of_twins / twins if control.role == "twin" else (1 - of_twins) / others
             contrasts.append(Contrast(model.predictions, control.predictions, weight))
-    tests = iter(compare(contrasts, margin))
+    tests = iter(compare(contrasts, margin, least_seeds) if contrasts else [])
     return [{control.name: next(tests) for control in controls} for _, *controls in experiments]
 
 
 def judge(
-    members: Sequence[MemberResult], comparisons: Mapping[str, Comparison], classes: Sequence[str], margin: float
+    members: Sequence[ScoredModel], comparisons: Mapping[str, Comparison], classes: Sequence[str], margin: float
 ) -> Verdict:
     """Judge the first member by its comparisons with the others."""
     model, *controls = members
     # A tie does not go to a circuit.
-    best = max(members, key=lambda member: (round(member.balanced_accuracy, 12), not member.plan.is_quantum))
-    twin = _hardest([control for control in controls if control.role == "twin"], comparisons)
+    best = max(members, key=lambda member: (round(member.balanced_accuracy, 12), not member.is_quantum))
+    twins = [control for control in controls if control.role == "twin"]
+    if not controls:
+        reason = "It is a classical baseline, and each quantum model of its run is tested against it."
+        return Verdict(None, "It has no circuit.", reason, best.name, _NO_VERDICT, "")
+    if not twins:
+        reason = "That takes a twin: the same model with a classical layer in place of the circuit."
+        on_the_best = _on_the_best(members, best, comparisons)
+        if not all(comparison.judged for comparison in comparisons.values()):
+            on_the_best = _NO_VERDICT, f"{obstacle_to_a_verdict(model, classes)} {_highest(best)}"
+        return Verdict(None, _NO_VERDICT, reason, best.name, *on_the_best)
+    twin = _hardest(twins, comparisons)
     if obstacle := obstacle_to_a_verdict(model, classes):
         reason = obstacle if model.predictions.absent_classes else f"{obstacle} {_gap(twin, comparisons)}"
         return Verdict("inconclusive", _NO_VERDICT, reason, best.name, _NO_VERDICT, _highest(best))
@@ -86,7 +99,7 @@ def judge(
     )
 
 
-def obstacle_to_a_verdict(model: MemberResult, classes: Sequence[str]) -> str | None:
+def obstacle_to_a_verdict(model: ScoredModel, classes: Sequence[str]) -> str | None:
     """Say why no comparison of this model is judged, if none is."""
     predictions = model.predictions
     if predictions.absent_classes:
@@ -98,7 +111,7 @@ def obstacle_to_a_verdict(model: MemberResult, classes: Sequence[str]) -> str | 
 
 
 def _on_the_circuit(
-    model: MemberResult, twin: MemberResult, comparisons: Mapping[str, Comparison], margin: float
+    model: ScoredModel, twin: ScoredModel, comparisons: Mapping[str, Comparison], margin: float
 ) -> tuple[Outcome, str, str]:
     test, reason = comparisons[twin.name], _gap(twin, comparisons)
     if test.verdict == BETTER:
@@ -122,28 +135,28 @@ def _on_the_circuit(
 
 
 def _on_the_best(
-    members: Sequence[MemberResult], best: MemberResult, comparisons: Mapping[str, Comparison]
+    members: Sequence[ScoredModel], best: ScoredModel, comparisons: Mapping[str, Comparison]
 ) -> tuple[str, str]:
     model, *controls = members
     rival = _hardest(controls, comparisons)
     if comparisons[rival.name].verdict == WORSE:
         return f"No, {rival.name} is better.", _gap(rival, comparisons)
-    rival = _hardest([control for control in controls if control.role != "ablation"], comparisons)
+    rival = _hardest([control for control in controls if control.role != "ablation"] or controls, comparisons)
     if best is model and comparisons[rival.name].verdict == BETTER:
         return "Yes, of those trained beside it.", _gap(rival, comparisons)
     return "No control is detectably better.", f"{_highest(best)} {_gap(rival if best is model else best, comparisons)}"
 
 
-def _hardest(controls: Sequence[MemberResult], comparisons: Mapping[str, Comparison]) -> MemberResult:
+def _hardest(controls: Sequence[ScoredModel], comparisons: Mapping[str, Comparison]) -> ScoredModel:
     closest = hardest(comparisons[control.name] for control in controls)
     return next(control for control in controls if comparisons[control.name] is closest)
 
 
-def _highest(best: MemberResult) -> str:
+def _highest(best: ScoredModel) -> str:
     return f"The highest score is {best.balanced_accuracy:.1%}, of {best.name}."
 
 
-def _gap(control: MemberResult, comparisons: Mapping[str, Comparison]) -> str:
+def _gap(control: ScoredModel, comparisons: Mapping[str, Comparison]) -> str:
     test = comparisons[control.name]
     against = f"its twin, {control.name}" if control.role == "twin" else control.name
     return (

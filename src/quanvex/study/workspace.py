@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from quanvex.data.cache import CachedRows, ImageCache, cache_folder
+from quanvex.data.cache import CachedRows, ImageCache, cache_folder, pixel_cache
 from quanvex.data.samples import Samples
 from quanvex.data.splits import Splits
 from quanvex.data.survey import image_keys
@@ -42,7 +42,7 @@ class Workspace:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what a worker does not need."""
-        dataset = replace(self.samples.dataset, thumbnails=np.empty(0))
+        dataset = replace(self.samples.dataset, thumbnails=np.empty(0), label_table=None)
         return vars(self) | {"_held": {}, "samples": replace(self.samples, dataset=dataset)}
 
     def image_keys(self, branch: Branch) -> list[str]:
@@ -59,7 +59,7 @@ class Workspace:
     def cache_of(self, branch: Branch) -> ImageCache:
         """Return the cache of what the branch's frozen layers give, which is the pixels if it has none."""
         if not branch.frozen:
-            return ImageCache(self.cache_folders["pixels"] / digest(branch.preprocessing.model_dump()))
+            return pixel_cache(self.cache_folders["pixels"], branch.preprocessing)
         made_by = digest(
             branch.preprocessing.model_dump(), key_form(branch.frozen), branch.storage, self.precision_of(branch)
         )

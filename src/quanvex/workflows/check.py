@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from quanvex.circuits import BaseCircuit
+from quanvex.data.sources import DataSource
 from quanvex.errors import QuanvexError
 from quanvex.files import as_json, claim_folder, digest, require_claimable
 from quanvex.images.intensity import Window
@@ -28,6 +29,7 @@ from quanvex.study.request import PathText, RecipeChoice, check_protocol, checke
 from quanvex.study.schedule import features_for
 from quanvex.study.update import Preflight, RunUpdate, samples_for
 from quanvex.training.devices import check_device
+from quanvex.workflows.dataset import fold_count
 
 _MARK = ".quanvex-check-"
 _SHUFFLED = "The labels of this run were shuffled by `quanvex check`. It says nothing about the true ones."
@@ -68,10 +70,11 @@ class Check:
 
 
 def check(
-    data: PathText,
+    data: DataSource,
     *,
     out: PathText,
     model: RecipeChoice = None,
+    name: str | None = None,
     circuit: BaseCircuit | PathText | None = None,
     settings: Mapping[str, Any] | None = None,
     config: PathText | None = None,
@@ -120,26 +123,27 @@ def check(
         config=config,
         positive=positive,
         margin=margin,
+        name=name,
         **reading,
     )
     if len(request.variants) > 1:
         raise QuanvexError("A check is of one study, so give each setting one value.")
-    seeds, torch_device = checked_seeds(seeds), check_device(device)
+    seeds, folds, torch_device = checked_seeds(seeds), fold_count(data, folds), check_device(device)
     check_protocol(protocol, request.recipe, folds)
     jobs = checked_jobs(jobs, torch_device, cluster)
     earlier_marks = [path.name for path in folder.glob(f"{_MARK}*")]
     require_claimable(folder, earlier_marks[0] if earlier_marks else _MARK)
     outputs = Outputs(folder)
-    for name in ("check.html", "check.json"):
-        outputs.require_replaceable(name)
+    for file in ("check.html", "check.json"):
+        outputs.require_replaceable(file)
     dataset = request.load([data], RunFolder(folder / "shuffled"), skip_unreadable, reporter)
     samples = samples_for(request.recipe, dataset, skip=skip_unreadable)
 
-    def study(name: str, labels: np.ndarray, note: str) -> RunUpdate:
+    def study(subfolder: str, labels: np.ndarray, note: str) -> RunUpdate:
         update = RunUpdate(
             relabelled(samples, labels),
             request.recipe,
-            RunFolder(folder / name),
+            RunFolder(folder / subfolder),
             torch_device,
             precision=chosen_precision(torch_device, cluster),
             seeds=seeds,
@@ -158,6 +162,8 @@ def check(
 
     blank = study("shuffled", shuffled_labels(samples), _SHUFFLED)
     (experiment,) = blank.experiments
+    if not experiment.members[0].plan.is_quantum:
+        raise QuanvexError(f"{experiment.recipe} has no circuit, so a check could plant no effect of one.")
     noiseless = experiment.members[0].plan.with_layers(lambda layer: layer.changed(noise={}))
     mark = _MARK + digest([member.plan.at_precision("float32").model_dump() for member in experiment.members])[:8]
     if earlier_marks and mark not in earlier_marks:
@@ -168,7 +174,7 @@ def check(
         update.experiments = [experiment.model_copy(update={"members": list(filter(_is_needed, experiment.members))})]
         return update
 
-    reporter.say("\n".join(blank.description()))
+    reporter.say("\n".join([*blank.description(), *request.remarks(blank.problem)]))
     teachers = range(1, TEACHERS + 1)
     stored = {number: _stored_labels(folder / f"planted-{number}") for number in teachers}
     # Planted labels need the features. Until those are made, other shuffled labels show what they will cost.

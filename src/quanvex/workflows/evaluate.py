@@ -1,5 +1,6 @@
 """A saved model on a labelled set: as it is, under noise, or with its circuits on a backend."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
@@ -7,6 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 import pandas as pd
 
 from quanvex.data.dataset import load_dataset
+from quanvex.data.sources import DataSource
 from quanvex.errors import QuanvexError
 from quanvex.files import as_csv, as_json, private_folder
 from quanvex.inference.backend_job import BackendJob, open_ledger
@@ -84,22 +86,23 @@ class EvaluateOptions(TypedDict):
     skip_unreadable: NotRequired[bool]
     device: NotRequired[str]
     trust: NotRequired[bool]
+    build: NotRequired[Callable[..., Any] | None]
     quiet: NotRequired[bool]
 
 
 @overload
 def evaluate(
-    run: PathText, data: PathText, *, dry_run: Literal[False] = False, **options: Unpack[EvaluateOptions]
+    run: PathText, data: DataSource, *, dry_run: Literal[False] = False, **options: Unpack[EvaluateOptions]
 ) -> Evaluation: ...
 @overload
-def evaluate(run: PathText, data: PathText, *, dry_run: Literal[True], **options: Unpack[EvaluateOptions]) -> str: ...
+def evaluate(run: PathText, data: DataSource, *, dry_run: Literal[True], **options: Unpack[EvaluateOptions]) -> str: ...
 @overload
 def evaluate(
-    run: PathText, data: PathText, *, dry_run: bool, **options: Unpack[EvaluateOptions]
+    run: PathText, data: DataSource, *, dry_run: bool, **options: Unpack[EvaluateOptions]
 ) -> Evaluation | str: ...
 def evaluate(
     run: PathText,
-    data: PathText,
+    data: DataSource,
     *,
     out: PathText,
     model: str | None = None,
@@ -112,6 +115,7 @@ def evaluate(
     skip_unreadable: bool = False,
     device: str = "cpu",
     trust: bool = False,
+    build: Callable[..., Any] | None = None,
     dry_run: bool = False,
     quiet: bool = False,
 ) -> Evaluation | str:
@@ -121,7 +125,7 @@ def evaluate(
 
     Args:
         run: A run folder, or a copy of its `model` folder.
-        data: Class folders, a label table, a MedMNIST file or a public set's name.
+        data: Labelled images, in any form that `train` takes.
         out: The folder for `evaluation.html`, `evaluation.json` and `evaluation.csv`.
         model: One of the run's models or controls. By default it is the quantum model.
         variant: One of the run's variants, if it has several.
@@ -133,6 +137,7 @@ def evaluate(
         skip_unreadable: Whether to leave out unreadable images and incomplete cases.
         device: Where PyTorch computes, such as "cpu" or "cuda".
         trust: Whether to run the Python code of layers that the model's author wrote.
+        build: The function that the model was trained from, to use in place of the stored one.
         dry_run: Whether to stop after counting the samples, circuits and shots.
         quiet: Whether to print nothing.
 
@@ -153,7 +158,7 @@ def evaluate(
     outputs = Outputs(folder)
     for name, opening in _OPENINGS.items():
         outputs.require_replaceable(name, opening)
-    trained = load(run, model=model, variant=variant, device=device, trust=trust)
+    trained = load(run, model=model, variant=variant, device=device, trust=trust, build=build)
     noisy = noisy_networks(trained, sweep)
     ledger = None if backend is None else open_ledger(trained, backend, shots, folder)
     dataset = load_dataset(

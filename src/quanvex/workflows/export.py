@@ -1,8 +1,10 @@
 """Write a run's model as an ONNX file."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from quanvex.inference.export import PRODUCER, to_onnx
 from quanvex.inference.model import load
@@ -36,6 +38,7 @@ def export(
     model: str | None = None,
     variant: str | None = None,
     trust: bool = False,
+    build: Callable[..., Any] | None = None,
 ) -> Export:
     """Write one ONNX graph from resized images to probabilities, if it agrees with PyTorch in float32.
 
@@ -45,6 +48,7 @@ def export(
         model: One of the run's models or controls. By default it is the quantum model.
         variant: One of the run's variants, if it has several.
         trust: Whether to run the Python code of layers that the model's author wrote. The graph holds none of it.
+        build: The function that the model was trained from, to use in place of the stored one.
 
     Returns:
         The file, its size, and how well it agreed.
@@ -57,7 +61,7 @@ def export(
     path = Path(onnx).expanduser()
     outputs = Outputs(path.parent)
     outputs.require_replaceable(path.name, PRODUCER, offset=4)  # The producer is the field after ONNX's version.
-    trained = load(run, model=model, variant=variant, trust=trust)
+    trained = load(run, model=model, variant=variant, trust=trust, build=build)
     content, difference = to_onnx(trained)
     outputs.write(path.name, content)
     is_reduced = any(branch.precision == "bfloat16" for branch in trained.saved.plan.branches)

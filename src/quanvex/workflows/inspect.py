@@ -8,6 +8,7 @@ import pandas as pd
 
 from quanvex.data.audit import Audit
 from quanvex.data.dataset import load_dataset, require_ct
+from quanvex.data.sources import DataSource
 from quanvex.files import as_csv
 from quanvex.images.intensity import Window
 from quanvex.outputs import Outputs
@@ -36,7 +37,7 @@ class Inspection:
 
 
 def inspect(
-    data: str | os.PathLike[str],
+    data: DataSource,
     *,
     out: str | os.PathLike[str],
     patient_pattern: str | None = None,
@@ -46,7 +47,7 @@ def inspect(
     """Audit data as `train` would: look for copies, leaks, shortcuts and unreadable files.
 
     Args:
-        data: Class folders, a label table, a MedMNIST file or a public set's name. Images may lack labels.
+        data: Images in any form that `train` takes. They may lack labels.
         out: The folder for `inspect.html` and `images.csv`.
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
         window: The CT window as (centre, width) in Hounsfield units, in place of one chosen from the data.

@@ -1,6 +1,7 @@
 """Write a run's pages, rebuild its report from the stored results, or set several runs side by side."""
 
 import os
+import re
 from pathlib import Path
 
 from quanvex.data.samples import Samples
@@ -15,6 +16,8 @@ from quanvex.report.page import MOST_SECTIONS, report_page
 from quanvex.report.sheets import make_sheet
 from quanvex.report.side_by_side import side_by_side
 from quanvex.study.run import Run
+
+_NOT_IN_FILE_NAMES = re.compile(r"[^\w.+-]+")
 
 
 def write_pages(run: Run, samples: Samples) -> None:
@@ -48,7 +51,7 @@ def _report_one(run: Run, exports: Outputs) -> Path:
     sheets = [make_sheet(run, experiment) for experiment in run.experiments]
     page = outputs.write("report.html", report_page(run, sheets))
     for number, sheet in enumerate(sheets, start=1):
-        folder = f"{number}-{sheet.experiment.recipe}/"
+        folder = f"{number}-{_NOT_IN_FILE_NAMES.sub('-', sheet.experiment.recipe).rstrip('.')}/"
         export(exports, sheet.tables, sheet.figures, folder)
         exports.write(f"{folder}methods.txt", f"{sheet.experiment.title}\n\n{sheet.methods}\n")
     return page

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.seen import SearchedPatients
+from quanvex.data.sources import DataSource
 from quanvex.data.splits import search_portion
 from quanvex.errors import QuanvexError
 from quanvex.files import as_csv
@@ -51,7 +52,7 @@ class Search:
 
 
 def search(
-    data: PathText,
+    data: DataSource,
     *,
     out: PathText,
     model: RecipeChoice = None,
@@ -155,7 +156,8 @@ def _run_trials(
     of_model = breed("Searching the model", Breeder(recipe, recipe.members(problem)[:1], fixed, problem, probes))
     (best_row,) = _best_rows(_table(recipe.name, of_model)).index
     best = with_settings(recipe, of_model[best_row].settings)
-    return of_model + breed("Searching the controls", Breeder(best, best.members(problem)[1:], fixed, problem, probes))
+    controls = best.members(problem)[1:]
+    return of_model + breed("Searching the controls", Breeder(best, controls, fixed, problem, probes))
 
 
 def _table(model: str, trials: list[Trial]) -> pd.DataFrame:
@@ -207,7 +209,7 @@ def _write_config(folder: RunFolder, request: Request, best: list[Trial], seen: 
     content |= for_toml({name: value for name, value in request.variants[0] if name in request.given})
     controls = {}
     for number, trial in enumerate(best):
-        if trial.member.role == "model":
+        if trial.member.name == request.recipe.name:
             content |= for_toml(trial.settings)
         elif trial.settings:
             controls[trial.member.name] = for_toml(trial.settings, prefix=f"control-{number}-")

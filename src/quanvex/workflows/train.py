@@ -9,6 +9,7 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 import pandas as pd
 
 from quanvex.circuits import BaseCircuit
+from quanvex.data.sources import DataSource
 from quanvex.images.intensity import Window
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
@@ -20,6 +21,7 @@ from quanvex.study.request import PathText, RecipeChoice, check_protocol, checke
 from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
 from quanvex.training.devices import check_device
+from quanvex.workflows.dataset import fold_count
 from quanvex.workflows.report import write_pages
 
 
@@ -53,6 +55,7 @@ class TrainOptions(TypedDict):
 
     out: PathText
     model: NotRequired[RecipeChoice]
+    name: NotRequired[str | None]
     circuit: NotRequired[BaseCircuit | PathText | None]
     settings: NotRequired[Mapping[str, Any] | None]
     config: NotRequired[PathText | None]
@@ -73,16 +76,17 @@ class TrainOptions(TypedDict):
 
 
 @overload
-def train(data: PathText, *, dry_run: Literal[False] = False, **options: Unpack[TrainOptions]) -> Run: ...
+def train(data: DataSource, *, dry_run: Literal[False] = False, **options: Unpack[TrainOptions]) -> Run: ...
 @overload
-def train(data: PathText, *, dry_run: Literal[True], **options: Unpack[TrainOptions]) -> DryRun: ...
+def train(data: DataSource, *, dry_run: Literal[True], **options: Unpack[TrainOptions]) -> DryRun: ...
 @overload
-def train(data: PathText, *, dry_run: bool, **options: Unpack[TrainOptions]) -> Run | DryRun: ...
+def train(data: DataSource, *, dry_run: bool, **options: Unpack[TrainOptions]) -> Run | DryRun: ...
 def train(
-    data: PathText,
+    data: DataSource,
     *,
     out: PathText,
     model: RecipeChoice = None,
+    name: str | None = None,
     circuit: BaseCircuit | PathText | None = None,
     settings: Mapping[str, Any] | None = None,
     config: PathText | None = None,
@@ -107,10 +111,12 @@ def train(
     Calling it again finishes what is missing. Further seeds, settings and models join the run.
 
     Args:
-        data: Class folders, a label table, a MedMNIST file or a public set's name.
+        data: Class folders, a label table, a MedMNIST file or a public set's name. Or a DataFrame, arrays or a
+            `qx.Data`, as for `qx.dataset`.
         out: The run folder.
-        model: A recipe's name, a Python file that defines one, or a `qx.Recipe` class or instance. The default is
-            "hybrid".
+        model: A recipe's name, a `qx.Recipe` class or instance, a function `build(classes)` that returns a
+            `torch.nn.Module`, or a Python file that defines either. The default is "hybrid".
+        name: What tables and figures call the model, and what `model` takes when the run is used.
         circuit: Your own circuit, a ready circuit's name or a circuit file.
         settings: The recipe's settings, as `quanvex models` lists them. A list of values makes a grid.
         config: A TOML file with settings, which `settings` overrides.
@@ -158,8 +164,9 @@ def train(
         window=window,
         positive=positive,
         margin=margin,
+        name=name,
     )
-    seeds = checked_seeds(seeds)
+    seeds, folds = checked_seeds(seeds), fold_count(data, folds)
     check_protocol(protocol, request.recipe, folds)
     torch_device, folder = check_device(device), RunFolder(Path(out).expanduser())
     jobs = checked_jobs(jobs, torch_device, cluster)
@@ -182,7 +189,7 @@ def train(
     )
     update.experiments += [request.experiment(variant, update.problem) for variant in request.variants]
     update.recipe_code = request.code
-    reporter.say("\n".join(update.description()))
+    reporter.say("\n".join([*update.description(), *request.remarks(update.problem)]))
     preflight = Preflight([update], jobs)
     if dry_run:
         return _dry_run(update, preflight)

@@ -1,0 +1,311 @@
+"""Run a user's module on random images, to learn what it takes, what it returns and where its quantum layers are."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from quanvex.arrays import checksum
+from quanvex.engines.preparing import probing
+from quanvex.errors import QuanvexError
+from quanvex.models.layers import Layer, module_layer
+from quanvex.models.trust import Origin, blame, find_class
+from quanvex.models.user_module import Answer, QuantumPart, UserModule, call_function, run_on
+from quanvex.nn import Quanv2d
+from quanvex.nn.acceleration import left_as_it_is, was_converted
+from quanvex.nn.base import CircuitLayer
+from quanvex.nn.conversion import Call, calls_of, convert, interface_of
+from quanvex.nn.converted import ConvertedLayer, Interface, OutputRange
+from quanvex.nn.foreign import ForeignLayer
+from quanvex.nn.swapping import copy_with, quantum_layers
+from quanvex.training.devices import seeded
+
+Shape = tuple[int, int, int]  # of one image: channels, height and width
+
+# A module that takes any size gets the first. One that takes several gets the usual one among them.
+_SIZES = (64, 32, 28, 16, 8, 224, 128, 96, 256, 299, 48, 24, 20, 14, 12, 10, 6, 4, 3, 2)
+_SIMULATORS = ("pennylane.workflow", "qiskit", "cirq", "deepquantum", "tensorcircuit", "torchquantum")
+_CPU = torch.device("cpu")
+_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True)
+class Examined:
+    """A user's module as a layer of a plan.
+
+    Attributes:
+        layer: Its description.
+        shape: The shape of the images that it takes.
+        remarks: What the user should know. They may quote the user's code, so they go into no report.
+    """
+
+    layer: Layer
+    shape: Shape
+    remarks: list[str]
+
+
+class _OutputError(QuanvexError):
+    """The module runs, but what it returns is no answer."""
+
+
+def examine(
+    origin: Origin,
+    name: str,
+    keywords_for: Callable[[Shape], dict[str, Any]],
+    classes: int,
+    *,
+    size: int | None,
+    channels: int | None,
+) -> Examined:
+    """Describe the module that the function of this name builds. A `size` or `channels` of None is found by trying."""
+    function = find_class(origin, name)
+
+    def build(shape: Shape, seed: int = 0) -> nn.Module:
+        try:
+            with seeded(_CPU, "examination", seed):
+                return call_function(function, keywords_for(shape))
+        except Exception as error:  # It is the user's code.
+            raise QuanvexError(f"The model cannot be built. {_reason(error)}.") from error
+
+    with seeded(_CPU, "examination"), probing():
+        shape = _input_shape(build, keywords_for, classes, size, channels)
+        first, second = build(shape), build(shape, seed=1)
+        if first is second:
+            raise QuanvexError(
+                "The model's function returns one and the same module each time, whose weights may have seen the "
+                "test images. Let it make a new one."
+            )
+        images = torch.rand(classes + 2, *shape)
+        trial = _Trial(copy_with(first, {}), images)
+        parts, remarks = trial.parts()
+        fixed = _weights_of_every_seed(first, second)
+        arguments = {
+            "keywords": keywords_for(shape),
+            "shape": shape,
+            "answers": trial.answers(),
+            "parts": [part.as_argument() for part in parts],
+            "summary": _summary(first, parts),
+            # Weights that no seed draws may come from a file, whose change must reach the keys of the tasks.
+            "fixed_weights": checksum({key: tensor.double().numpy() for key, tensor in fixed.items()})[:24],
+            "same_start": all(key in fixed for key, weight in first.named_parameters() if weight.requires_grad),
+            "shares_weights": bool({*map(id, _tensors(first))} & {*map(id, _tensors(second))}),
+        }
+        layer = module_layer(name, origin, arguments, noise=_own_noise(first))
+        _require_no_hidden_circuit(layer.changed(circuits_become="classical").build(), images)
+    if not parts:
+        remarks.append("The module has no layer of PennyLane, Qiskit or Quanvex, so it trains as a classical baseline.")
+    if size is None or channels is None:
+        remarks.append(f"The module gets images of {shape[1]}x{shape[2]} with {shape[0]} channel(s), which it takes.")
+    return Examined(layer, shape, remarks)
+
+
+def _input_shape(
+    build: Callable[[Shape], nn.Module],
+    keywords_for: Callable[[Shape], dict[str, Any]],
+    classes: int,
+    size: int | None,
+    channels: int | None,
+) -> Shape:
+    """Return the first shape that fits the settings and that the module takes. Otherwise say what is wrong."""
+    built: dict[str, nn.Module] = {}
+
+    def failure(shape: Shape) -> QuanvexError | None:
+        key = repr(keywords_for(shape))
+        if key not in built:
+            built.clear()
+            built[key] = copy_with(build(shape), {})
+        try:
+            _require_an_answer(built[key], torch.rand(classes + 2, *shape), classes)
+        except QuanvexError as error:
+            return error
+        return None
+
+    usual = [(count, side, side) for side in _SIZES for count in (1, 3)]
+    allowed = [(channels or count, size or side, size or side) for count, side, _ in usual]
+    failures = []
+    for shape in dict.fromkeys(allowed):
+        if (error := failure(shape)) is None:
+            return shape
+        failures.append(error)
+    advice = "Set image_size and channels to what it takes."
+    if taken := next((shape for shape in usual if shape not in allowed and failure(shape) is None), None):
+        advice = f"It runs with the settings image_size={taken[1]} and channels={taken[0]}."
+    elif wrong_output := next((error for error in failures if isinstance(error, _OutputError)), None):
+        raise wrong_output
+    elif size is None:
+        advice = "It fails on the other usual sizes too. " + advice
+    raise QuanvexError(f"{failures[0]} {advice}") from failures[0].__cause__
+
+
+def _require_an_answer(module: nn.Module, images: Tensor, classes: int) -> None:
+    count, given = len(images), f"images of the shape {tuple(images.shape)}"
+    for training in (False, True):
+        try:
+            with torch.no_grad():
+                outputs = run_on(module.train(training), images.clone())
+        except Exception as error:  # It is the user's code.
+            raise QuanvexError(
+                f"The module fails on {given}, as (N, channels, size, size). {_reason(error)}."
+            ) from error
+        wanted = f"The module must return the shape ({count}, {classes}), a logit or a probability for each class"
+        if not isinstance(outputs, Tensor):
+            raise _OutputError(f"{wanted}, but for {given} it returns a {type(outputs).__name__}.")
+        if outputs.shape != (count, classes) and not (classes == 2 and outputs.shape in [(count,), (count, 1)]):
+            raise _OutputError(f"{wanted}, but for {given} it returns {tuple(outputs.shape)}.")
+
+
+def _reason(error: Exception) -> str:
+    return (blame(error) or f"{type(error).__name__}: {error}").partition("\n")[0].rstrip(".")
+
+
+class _Trial:
+    """What a module and its quantum layers give at its starting weights, and at others.
+
+    A new linear layer's outputs may lie in [0, 1] by chance. Only a range that holds at all of them is the module's.
+    """
+
+    def __init__(self, module: nn.Module, images: Tensor) -> None:
+        self._module, self._layers = module, quantum_layers(module)
+        self._outputs: dict[bool, list[Tensor]] = {True: [], False: []}
+        linear = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-2:]
+        with calls_of(self._layers) as self._calls:
+            for _ in range(4):
+                for training, outputs in self._outputs.items():
+                    outputs.append(run_on(module.train(training), images.clone()).detach().reshape(len(images), -1))
+                with torch.no_grad():
+                    for layer in [*linear, *self._layers]:
+                        for parameter in layer.parameters():
+                            parameter.neg_().add_(torch.randn_like(parameter))
+
+    def answers(self) -> tuple[Answer, Answer]:
+        """Say what the module returns in training, and outside it."""
+
+        def answer(outputs: Tensor) -> Answer:
+            if outputs.shape[1] == 1:
+                return "logit" if _range_of(outputs) == "signed" else "probability"
+            return "probabilities" if _range_of(outputs) == "distribution" else "logits"
+
+        return answer(torch.cat(self._outputs[True])), answer(torch.cat(self._outputs[False]))
+
+    def parts(self) -> tuple[list[QuantumPart], list[str]]:
+        """Return each quantum layer as a part, and what the user should know of them."""
+        parts, remarks = [], []
+        for path, layer in self._module.named_modules():
+            if layer not in self._layers:
+                continue
+            if layer not in self._calls:
+                raise QuanvexError(
+                    f"The module never calls its quantum layer {path!r} with inputs, so no verdict could be about it. "
+                    "Call the layer itself and not its forward, or remove it."
+                )
+            part, of_layer = _part(path, layer, self._calls[layer])
+            parts.append(part)
+            remarks += of_layer
+        return parts, remarks
+
+
+def _part(path: str, layer: nn.Module, calls: Sequence[Call]) -> tuple[QuantumPart, list[str]]:
+    trains = any(parameter.requires_grad and parameter.numel() for parameter in layer.parameters())
+    if isinstance(layer, Quanv2d):
+        return QuantumPart(path, "Quanvex", layer.circuit, layer.circuit.wires, trains, None, "signed"), []
+    remarks, library = [], "Quanvex"
+    if isinstance(layer, CircuitLayer):
+        circuit, outputs = layer.circuit, (layer.circuit.n_outputs,)
+        interface = (
+            layer.interface if isinstance(layer, ConvertedLayer) else Interface(circuit.n_inputs, outputs, outputs)
+        )
+        wires = circuit.wires
+    else:
+        foreign = ForeignLayer.of(layer)
+        library, wires = foreign.library, foreign.wires
+        try:
+            conversion = convert(foreign, [call.inputs.shape for call in calls])
+            circuit, interface, wires = conversion.circuit, conversion.interface, conversion.circuit.wires
+            remarks.append(was_converted(path, foreign, conversion))
+        except QuanvexError as error:
+            circuit, interface = None, interface_of(foreign, [(call.inputs, call.outputs) for call in calls])
+            remarks.append(f"{left_as_it_is(path, foreign, error)} It trains slowly, and has no separable control.")
+        if not foreign.passes_gradient and any(call.wants_gradient for call in calls):
+            remarks.append(
+                f"The layer {path!r} has input_gradients=False, so the layers before it do not learn through it, nor "
+                "through its twin. Set input_gradients=True if they should."
+            )
+    rows = [
+        call.outputs.movedim(0, -2) if interface.batch_second and call.inputs.ndim > 1 else call.outputs
+        for call in calls
+    ]
+    output_range = _range_of(torch.cat([outputs.reshape(-1, interface.outputs) for outputs in rows]))
+    if output_range == "shares" and circuit and not circuit.reads_probabilities:
+        output_range = "signed"
+    return QuantumPart(path, library, circuit, wires, trains, asdict(interface), output_range), remarks
+
+
+def _range_of(rows: Tensor) -> OutputRange:
+    rows = rows[rows.isfinite().all(1)]
+    if not len(rows) or rows.min() < -_ROUNDING or rows.max() > 1 + _ROUNDING:
+        return "signed"
+    adds_up = rows.shape[1] > 1 and (rows.sum(1) - 1).abs().max() < _ROUNDING
+    return "distribution" if adds_up else "shares"
+
+
+def _tensors(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def _weights_of_every_seed(first: nn.Module, second: nn.Module) -> dict[str, Tensor]:
+    """Return the entries of the state that two seeds leave alike."""
+    others = second.state_dict()
+    state = {key: value for key, value in first.state_dict().items() if isinstance(value, Tensor)}
+    sized = {key: tensor for key, tensor in state.items() if not nn.parameter.is_lazy(tensor)}
+    return {key: tensor for key, tensor in sized.items() if key in others and torch.equal(tensor, others[key])}
+
+
+def _summary(module: nn.Module, parts: Sequence[QuantumPart]) -> list[str]:
+    """Name the innermost layers in the order in which the module holds them. A quantum one is named by its place."""
+    places = {part.path: str(place) for place, part in enumerate(parts)}
+    innermost = [(path, layer) for path, layer in module.named_modules() if not any(layer.children())]
+    return [places.get(path, type(layer).__name__) for path, layer in innermost]
+
+
+def _own_noise(module: nn.Module) -> dict[str, Any]:
+    """Return the noise of the module's own `qx.nn` layers, which a plan has once for all of a layer's circuits."""
+    levels = [layer.noise.given() if isinstance(layer, CircuitLayer) else {} for layer in quantum_layers(module)]
+    if any(first != second for first, second in itertools.pairwise(levels)):
+        raise QuanvexError("The module's quantum layers differ in their qx.Noise. Give all the same, or use settings.")
+    return levels[0] if levels else {}
+
+
+def _require_no_hidden_circuit(twin: nn.Module, images: Tensor) -> None:
+    """Refuse a module that still runs a simulator once its quantum layers are replaced: its twin would be quantum."""
+    assert isinstance(twin, UserModule)
+    with _modules_called() as called, torch.no_grad():
+        twin.eval()(images.clone())
+    simulator = next((name for name in called if name.startswith(_SIMULATORS)), None)
+    if simulator:
+        raise QuanvexError(
+            f"The module runs a circuit through {simulator.partition('.')[0]} outside any layer that it holds, so no "
+            "control could replace that circuit. Make it a submodule: qml.qnn.TorchLayer(qnode, weight_shapes), "
+            "Qiskit's TorchConnector, or qx.nn.QuantumLayer. For several, use nn.ModuleList."
+        )
+
+
+@contextmanager
+def _modules_called() -> Iterator[set[str]]:
+    """Yield a set that receives the name of each Python module in which this thread calls a function."""
+    called: set[str] = set()
+
+    def note(frame: FrameType, event: str, argument: Any) -> None:
+        called.add(frame.f_globals.get("__name__") or "")
+
+    earlier = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        yield called
+    finally:
+        sys.setprofile(earlier)
