@@ -16,6 +16,7 @@ from quanvex.cli import app
 from quanvex.data.phantoms import draw_phantoms
 
 ROOT = Path(__file__).parent.parent
+TUTORIAL = ROOT / "docs/tutorial-pennylane.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -55,7 +56,29 @@ def test_the_manuals_recipe_trains_reloads_exports_and_reports(phantoms, tmp_pat
     assert "LazyConv2d" not in Path("runs/mine/report/1-mine/methods.txt").read_text()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_tutorial_prints_what_it_shows(real_data, tmp_path, monkeypatch, capsys):
+    def skeleton(line):
+        """Keep a line's words, less the figures and the outcomes that another processor's rounding may change."""
+        if "balanced accuracy differs" in line:
+            return "a verdict"
+        return re.sub(
+            r"[-+.\de]*\d%?|inconclusive|equivalent|better|worse|malignant|normal or benign", "", line
+        ).split()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("quanvex.data.sources.fetch", lambda name, reporter: real_data / f"{name}.npz")
+    names = {"__name__": "__main__"}
+    for block in blocks(TUTORIAL, "python"):
+        exec(block, names)
+    printed = [skeleton(line) for text in capsys.readouterr() for line in text.splitlines()]
+    for line in "".join(blocks(TUTORIAL, "text")).splitlines():
+        assert skeleton(line) in printed
+    assert names["run"].experiments[0].model.beats_chance
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page != TUTORIAL], ids=lambda page: page.name
+)
 def test_python_examples(page, tmp_path, monkeypatch, request):
     if page.name == "README.md":  # Its example downloads a backbone, as only the tests on real data may.
         request.getfixturevalue("real_data")

@@ -123,7 +123,7 @@ def test_a_notebooks_run_opens_in_another_process_only_with_trust_or_its_functio
 def test_a_snapshot_of_another_python_says_what_to_do(trained, monkeypatch):
     monkeypatch.setattr("quanvex.models.trust._trusted_programs", {})
     monkeypatch.setattr("quanvex.models.snapshots._PYTHON", "4.0")
-    with pytest.raises(qx.QuanvexError, match="saved under Python 3.*build="):
+    with pytest.raises(qx.QuanvexError, match=r"saved under Python 3.*build="):
         qx.load(trained.path, trust=True)
 
 

@@ -82,7 +82,7 @@ def read_contenders(
         for key, table in by_model.items():
             shown = titled(*key) if len({variant for _, variant in by_model}) > 1 else key[0]
             if len(sources) > 1:
-                shown = name if len(by_model) == 1 else f"{name}: {shown}"
+                shown = name if len(by_model) == 1 or shown == name else f"{name}: {shown}"
             contenders.append(Contender(shown or name, key, str(source), table, run))
     if len(contenders) < 2:
         raise QuanvexError("A comparison needs two models. Give a further table or run.")
