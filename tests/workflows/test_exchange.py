@@ -248,6 +248,12 @@ def with_columns(**columns):
         with_names(lambda name: "D:\\lab\\" + name.replace("/", "\\").upper()),
         with_names(lambda name: name.removeprefix("images/").removesuffix(".png")),
         with_names(lambda name: "/content/" + name.removeprefix("images/")),
+        lambda table, path: table.rename(
+            columns={"image": "Filenames", "p_normal": ".pred_normal", "p_tumour": ".pred_tumour"}
+        ),
+        lambda table, path: (
+            table.set_index("image").rename_axis(None).assign(y_pred=lambda rows: rows["p_tumour"] > 0.5)
+        ),
         with_columns(score=lambda p: p),
         with_columns(y_pred=lambda p: p),
         with_columns(p_normal=lambda p: 1 - p),
@@ -285,6 +291,11 @@ def test_classes_alone_have_no_auc(answers, two, tmp_path):
         (lambda table: table[["image"]].assign(predicted="cyst"), "predicted class is 'cyst'"),
         (lambda table: table[["image"]].assign(label="normal"), "needs a column for each class"),
         (lambda table: table[["image"]].assign(score=100 * table["p_tumour"]), "runs from"),
+        (
+            lambda table: table.rename(columns={"p_normal": "prob.1", "p_tumour": "prob.2"}),
+            "'prob.2' is the score of no",
+        ),
+        (lambda table: table.assign(label=["?", *["tumour"] * 39]), "another label"),
         (lambda table: table.assign(prob_tumour=1), "could each be the score"),
         (
             lambda table: table[["image"]].assign(
@@ -323,6 +334,16 @@ def test_folds_are_checked_for_patients_and_copies(two, phantoms, tmp_path):
     copied = qx.dataset(folder, quiet=True)
     found = compared(copied, scores_for(copied, 1).assign(fold=by_patient), tmp_path / "copies")
     assert "0 their patient, and 2 a copy" in found.results["models"][0]["leak"]
+
+
+def test_no_model_is_scored_on_its_training_rows_and_a_run_is_checked_against_the_datas_patients(two, quick, tmp_path):
+    half = scores_for(two, 1).assign(split=np.where(two.table.index < 20, "train", "test"))
+    with pytest.raises(qx.QuanvexError, match="marks 20 of the test images as its training"):
+        qx.compare(
+            two, [scores_for(two, 1).assign(fold=two.table["group"] % 2), half], out=tmp_path / "out", quiet=True
+        )
+    run = qx.train(two.table[["image", "label"]], out=tmp_path / "run", **quick)
+    assert "among its training images" in compared(two, run, tmp_path / "out").result.field.leaks["mine"]
 
 
 def test_the_command_mixes_tables_and_runs_and_keeps_edits(judged, data, phantoms, tmp_path, command):

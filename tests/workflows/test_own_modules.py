@@ -15,6 +15,7 @@ import pandas as pd
 import pennylane as qml
 import pytest
 import torch
+from qiskit_machine_learning.connectors import TorchConnector
 from torch import nn
 
 import quanvex as qx
@@ -170,6 +171,56 @@ def test_weights_from_a_file_are_part_of_the_model(tmp_path):
         torch.save(nn.Linear(4, 2).state_dict(), tmp_path / "start.pt")
         plans += [members(build, image_size=2)["custom"].plan for _ in range(2)]
     assert plans[0] == plans[1] != plans[2]
+
+
+def test_options_from_a_file_and_a_module_that_is_imported_late_are_part_of_the_model(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    helper = (
+        "from torch import nn\ndef make(share): return nn.Sequential(nn.Flatten(), nn.Dropout(share), nn.Linear(4, 3))"
+    )
+    cell = "def build():\n    from late_helper import make\n    return make(float(open('share.txt').read()))"
+    modules = []
+    for text, share in [(helper, 0.1), (helper, 0.2), (helper.replace("(share), n", "(share / 2), n"), 0.4)]:
+        Path("late_helper.py").write_text(text)
+        Path("share.txt").write_text(str(share))
+        modules.append(members(notebook(cell)["build"])["custom"].plan.head[0])
+    assert len({layer.model_dump_json() for layer in modules}) == 3
+    Path("late_helper.py").unlink()
+    assert [layer.build().module[1].p for layer in modules[1:]] == [0.4, 0.2]
+
+
+def test_a_circuit_that_reads_a_random_buffer_stays_in_pennylane():
+    class Fixed(nn.Module):
+        def __init__(self, classes=3):
+            super().__init__()
+            self.register_buffer("angles", torch.rand(1, 4))
+            self.quantum = qml.qnn.TorchLayer(qml.QNode(self.circuit, qml.device("default.qubit")), {})
+            self.after = nn.Linear(4, classes)
+
+        def circuit(self, inputs):
+            qml.AngleEmbedding(inputs, wires=range(4))
+            qml.BasicEntanglerLayers(self.angles, wires=range(4))
+            return [qml.expval(qml.Z(wire)) for wire in range(4)]
+
+        def forward(self, images):
+            return self.after(self.quantum(images.flatten(1)))
+
+    assert members(Fixed)["fixed"].plan.left_in == ["PennyLane"]
+    with pytest.warns(UserWarning, match="reads a buffer"):
+        qx.accelerate(Fixed())
+
+
+def test_a_last_qiskit_layer_without_input_gradients_and_a_default_precision_that_stays_within(tmp_path):
+    def build():
+        torch.set_default_dtype(torch.float64)
+        quantum = TorchConnector(own_models.estimator_network(input_gradients=False))
+        return nn.Sequential(nn.Flatten(), nn.Linear(4, 2), quantum)
+
+    images = np.random.default_rng(0).random((12, 2, 2))
+    run = train((images, [0, 1] * 6), tmp_path, build)
+    assert run.experiments[0].model.circuit_travel > 0
+    assert torch.get_default_dtype() == torch.float32
 
 
 def test_a_file_through_the_command_with_a_grid_and_an_edit(phantoms, tmp_path, command):
@@ -358,6 +409,15 @@ def returning(value):
         (lambda width, depth: None, {}, "needs width, depth"),
         (nn.Linear(4, 3), {}, "function that makes one"),
         (returning(Ending(3, torch.abs)), {}, "one and the same module"),
+        (lambda n_qubits: None, {}, "needs n_qubits"),
+        (returning([own_models.qcnn()]), {}, "reads value, a quantum module whose weights may have seen"),
+        (reading({"held out": ["phantom003"]}), {}, "holds phantom003, of this data"),
+        (reading({"images/phantom000_0.png": 1}), {}, "holds images/phantom000_0.png, of this data"),
+        (
+            notebook(CELL.replace("(angles))", "(angles + 0 * self.quantum.weights[0]))"))["build"],
+            {},
+            "read nothing else",
+        ),
         (Direct, {}, "through pennylane outside any layer.*TorchLayer"),
         (reading(np.zeros((100, 28, 28))), {}, "reads value, which looks like data"),
         (reading(threading.Lock()), {}, "cannot be saved"),

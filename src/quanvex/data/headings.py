@@ -17,7 +17,7 @@ _PERSON = "(patient|subject|participant|person)"
 _HEADINGS = {
     "image": [
         "image",
-        "(image|img|scan|file|relative|full)?(file)?(path|name)(?<!^name)|images|img|file|files|fname",
+        "(image|img|scan|file|relative|full)?(file)?(path|name)(?<!^name)|file(name|path)s|images|img|file|files|fname",
         "(image|img|file|scan)(id|index)|scan|picture|photo|volume",
         "slice(id)?",
     ],

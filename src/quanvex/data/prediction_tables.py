@@ -1,9 +1,9 @@
 """Tables of predictions from any framework: which image each row means, and what the model said of it."""
 
+import functools
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +13,14 @@ from scipy import special
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import one_spelling, spelling_key, split_named, tidy
 from quanvex.data.headings import find_table, plain
+from quanvex.data.image_names import ImageFinder
 from quanvex.data.labels import class_key
-from quanvex.data.sheets import TableSource
+from quanvex.data.sheets import Sheet, TableSource
 from quanvex.errors import QuanvexError, listing
 
 _SCORE = r"(?:y[ _]?)?(?:pred(?:icted)?[ _]?)?(?:prob(?:abilities|ability|as?|s)?|scores?|logits?|output|risk|p)"
 _OF_A_CLASS = re.compile(
-    rf"(?:pred(?=[ _]\d)|{_SCORE})[ _.:(\[-]*(?:class[ _]?)?(.+?)[)\]]?|(.+?)[ _.-]{_SCORE}", re.IGNORECASE
+    rf"\.?(?:pred(?=[ _])|{_SCORE})[ _.:(\[-]*(?:class[ _]?)?(.+?)[)\]]?|(.+?)[ _.-]{_SCORE}", re.IGNORECASE
 )
 _HEADINGS = {  # for headings without case, spaces or punctuation
     "score": _SCORE,
@@ -51,7 +52,7 @@ class PredictionTable:
 
 def read_predictions(source: TableSource, dataset: Dataset, positive: int | None) -> PredictionTable:
     """Read a table, and refuse one that names an image which the data set lacks, or gives it another label."""
-    table = find_table(source, ["image"], roles=["image", "fold", "split"])
+    table = find_table(_with_first_column_named(source), ["image"], roles=["image", "fold", "split"])
     lines = dict(table.rows())
     if not lines:
         raise QuanvexError(f"{source} has a header and no rows.")
@@ -61,7 +62,7 @@ def read_predictions(source: TableSource, dataset: Dataset, positive: int | None
     cells = pd.DataFrame([row[:width] for row in lines.values()], index=list(lines), dtype=object)
     reader = _Columns(source, table.header, cells, dataset.classes, taken=set(table.columns.values()))
     names = cells[table.columns["image"]].str.strip()
-    rows = pd.DataFrame({"line": cells.index, "row": _Finder(dataset, source).rows(names)}, index=cells.index)
+    rows = pd.DataFrame({"line": cells.index, "row": ImageFinder(dataset, str(source)).rows(names)}, index=cells.index)
     for role in ("model", "variant", "seed"):
         rows[role] = reader.texts(role) if role in reader.places else ""
     rows["seed"] = rows["seed"].map(spelling_key)
@@ -75,65 +76,17 @@ def read_predictions(source: TableSource, dataset: Dataset, positive: int | None
     return PredictionTable(rows.reset_index(drop=True), probabilities, reader.notes)
 
 
-class _Finder:
-    """Finds the row of a data set that a name means: as the data set has it, or by the end of its path."""
+def _with_first_column_named(source: TableSource) -> TableSource:
+    """Head a first column "image" if it has no heading and no other is the image's, as pandas writes an index."""
+    with suppress(QuanvexError):
+        find_table(source, ["image"], roles=["image"])
+        return source
 
-    def __init__(self, dataset: Dataset, source: TableSource) -> None:
-        self._images, self._source = dataset.images, source
-        self._exact: dict[str, set[int]] = defaultdict(set)
-        self._by_file: dict[str, list[tuple[int, list[str]]]] = defaultdict(list)
-        for row, (path, image, file) in enumerate(dataset.images[["path", "image", "file"]].itertuples(index=False)):
-            self._exact[image].add(row)
-            frame = image.removeprefix(file)
-            *folders, name = _parts(path.as_posix())
-            bare = name.removesuffix(".gz").rpartition(".")[0]
-            for spelling in {name, bare, _parts(file)[-1]} - {""}:
-                self._by_file[spelling + frame].append((row, folders))
+    def rows(sheet: Sheet) -> Iterator[list[str]]:
+        for number, cells in enumerate(sheet.rows()):
+            yield ["image", *cells[1:]] if number == 0 and len(cells) > 1 and not tidy(cells[0]) else cells
 
-    def rows(self, names: pd.Series) -> list[int]:
-        """Return the row of each name."""
-        found = {name: self._candidates(name) for name in names.unique()}
-        if not any(found.values()) and all(name.isdecimal() for name in found) and self._images["file"].nunique() == 1:
-            frames = dict(zip(self._images["frame"].astype(str), range(len(self._images)), strict=True))
-            found = {name: {frames[name]} if name in frames else set() for name in found}  # They count an array's rows.
-        if unknown := [name for name, rows in found.items() if not rows]:
-            raise QuanvexError(
-                f"{self._source} names {len(unknown):,} image(s) that the data lacks: "
-                f"{listing(map(repr, unknown), 5)}. The data's names look like {self._images['image'].iloc[0]!r}."
-            )
-        for name, rows in found.items():
-            if len(rows) > 1:
-                meant = listing(self._images["image"].iloc[sorted(rows)], 3)
-                raise QuanvexError(f"In {self._source}, {name!r} could be {meant}. Give its path.")
-        return [next(iter(found[name])) for name in names]
-
-    def _candidates(self, name: str) -> set[int]:
-        for spelling in (
-            name,
-            name.removeprefix("'"),
-        ):  # Quanvex writes an apostrophe before what looks like a formula.
-            if spelling in self._exact:
-                return self._exact[spelling]
-        *folders, file = _parts(name.removeprefix("'")) or [""]
-        shared = {row: _shared_end(folders, theirs) for row, theirs in self._by_file.get(file, [])}
-        most = max(shared.values(), default=0)
-        # A path from another machine begins otherwise. But one whose own folder differs is another image's.
-        is_elsewhere = bool(folders) and most == 0 and self._has_folder(folders[-1])
-        return set() if is_elsewhere else {row for row, count in shared.items() if count == most}
-
-    def _has_folder(self, name: str) -> bool:
-        return any(folders[-1:] == [name] for rows in self._by_file.values() for _, folders in rows)
-
-
-def _parts(name: str) -> list[str]:
-    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", name).casefold())
-    return [part for part in parts if part not in ("", ".", "..")]
-
-
-def _shared_end(first: Sequence[str], second: Sequence[str]) -> int:
-    """Count the last folders in which two paths agree."""
-    pairs = zip(reversed(first), reversed(second), strict=False)
-    return next((count for count, (ours, theirs) in enumerate(pairs) if ours != theirs), min(len(first), len(second)))
+    return source._replace(sheets=[sheet._replace(rows=functools.partial(rows, sheet)) for sheet in source.sheets])
 
 
 class _Columns:
@@ -179,8 +132,10 @@ class _Columns:
 
     def require_labels(self, labels: np.ndarray, names: pd.Series) -> None:
         """Refuse true labels that are not the data's, which shows shifted rows or classes in another order."""
-        given = self._class_numbers(self.texts("label")) if "label" in self.places else None
-        if given is not None and (wrong := np.flatnonzero(given != labels)).size:
+        if "label" not in self.places:
+            return
+        given = max(self._readings(self.texts("label")), key=lambda numbers: int((numbers >= 0).sum()))
+        if (given >= 0).any() and (wrong := np.flatnonzero(given != labels)).size:
             first = wrong[0]
             raise QuanvexError(
                 f"{self._source} gives {len(wrong):,} row(s) another label than the data does, first "
@@ -246,6 +201,8 @@ class _Columns:
                 )
             if key is not None:
                 named[key] = place
+            elif match and match[1] and match[1].isdecimal():
+                raise QuanvexError(f"{self._source}: the column {heading!r} is the score of no class. {self._order()}")
         numbers = self._class_numbers(pd.Series(list(named), dtype=object))
         if numbers is None:
             raise QuanvexError(
@@ -255,12 +212,14 @@ class _Columns:
 
     def _class_numbers(self, texts: pd.Series) -> np.ndarray | None:
         """Read classes by their names, or if those do not fit by their numbers. Return None if neither does."""
+        return next((numbers for numbers in self._readings(texts) if (numbers >= 0).all()), None)
+
+    def _readings(self, texts: pd.Series) -> list[np.ndarray]:
+        """Return the classes that texts are as names, and as numbers, with -1 for a text that is none."""
         keys = texts.map({text: class_key(text) for text in texts.unique()})
-        for spellings in (map(class_key, self._classes), map(str, range(len(self._classes)))):
-            numbers = pd.Index(list(spellings)).get_indexer(keys)
-            if (numbers >= 0).all():
-                return numbers
-        return None
+        names, numbers = list(map(class_key, self._classes)), list(map(str, range(len(self._classes))))
+        as_numbers = keys.replace({"false": "0", "true": "1"}) if len(names) == 2 else keys
+        return [pd.Index(names).get_indexer(keys), pd.Index(numbers).get_indexer(as_numbers)]
 
     def _order(self) -> str:
         numbered = listing(f"{place}: {name}" for place, name in enumerate(self._classes))

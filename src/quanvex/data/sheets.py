@@ -52,10 +52,12 @@ class TableSource(NamedTuple):
 
 
 def _frame_rows(table: pd.DataFrame) -> Iterator[list[str]]:
-    """Yield the headings, and each row as text. An index with a name counts as a column."""
+    """Yield the headings, and each row as text. An index with a name, or of text, counts as a column."""
     named = [name for name in table.index.names if name is not None and name not in table.columns]
     if named:
         table = table.reset_index(named)
+    elif pd.api.types.is_string_dtype(table.index):
+        table = table.reset_index(names="")
     yield [str(heading) for heading in table.columns]
     for row in table.astype(object).where(table.notna(), "").itertuples(index=False):
         # A column of whole numbers with one gap is stored as floats.

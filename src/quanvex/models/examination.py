@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from quanvex.arrays import checksum
 from quanvex.engines.preparing import probing
 from quanvex.errors import QuanvexError
+from quanvex.files import digest
 from quanvex.models.layers import Layer, module_layer
 from quanvex.models.trust import Origin, blame, find_class
 from quanvex.models.user_module import Answer, QuantumPart, UserModule, call_function, run_on
@@ -81,9 +82,12 @@ def examine(
                 "The model's function returns one and the same module each time, whose weights may have seen the "
                 "test images. Let it make a new one."
             )
+        _require_untrained_circuits(first, second)
         images = torch.rand(classes + 2, *shape)
-        trial = _Trial(copy_with(first, {}), images)
-        parts, remarks = trial.parts()
+        # A QNode that is a method reads its own module, so the trial needs one that is no copy.
+        shares_weights = bool({*map(id, _tensors(first))} & {*map(id, _tensors(second))})
+        trial = _Trial(copy_with(first, {}) if shares_weights else build(shape), images)
+        parts, remarks = trial.parts(second)
         fixed = _weights_of_every_seed(first, second)
         arguments = {
             "keywords": keywords_for(shape),
@@ -94,12 +98,15 @@ def examine(
             # Weights that no seed draws may come from a file, whose change must reach the keys of the tasks.
             "fixed_weights": checksum({key: tensor.double().numpy() for key, tensor in fixed.items()})[:24],
             "same_start": all(key in fixed for key, weight in first.named_parameters() if weight.requires_grad),
-            "shares_weights": bool({*map(id, _tensors(first))} & {*map(id, _tensors(second))}),
+            "shares_weights": shares_weights,
+            "layout": _layout(first),  # Sizes and options may come from a file too.
         }
         layer = module_layer(name, origin, arguments, noise=_own_noise(first))
         _require_no_hidden_circuit(layer.changed(circuits_become="classical").build(), images)
     if not parts:
         remarks.append("The module has no layer of PennyLane, Qiskit or Quanvex, so it trains as a classical baseline.")
+    if arguments["same_start"]:
+        remarks.append("Every seed starts from the same weights. They must never have been trained on these images.")
     if size is None or channels is None:
         remarks.append(f"The module gets images of {shape[1]}x{shape[2]} with {shape[0]} channel(s), which it takes.")
     return Examined(layer, shape, remarks)
@@ -193,8 +200,11 @@ class _Trial:
 
         return answer(torch.cat(self._outputs[True])), answer(torch.cat(self._outputs[False]))
 
-    def parts(self) -> tuple[list[QuantumPart], list[str]]:
-        """Return each quantum layer as a part, and what the user should know of them."""
+    def parts(self, other: nn.Module) -> tuple[list[QuantumPart], list[str]]:
+        """Return each quantum layer as a part, and what the user should know of them.
+
+        `other` is the module of another seed.
+        """
         parts, remarks = [], []
         for path, layer in self._module.named_modules():
             if layer not in self._layers:
@@ -204,13 +214,15 @@ class _Trial:
                     f"The module never calls its quantum layer {path!r} with inputs, so no verdict could be about it. "
                     "Call the layer itself and not its forward, or remove it."
                 )
-            part, of_layer = _part(path, layer, self._calls[layer])
+            part, of_layer = _part(path, layer, self._calls[layer], other.get_submodule(path))
             parts.append(part)
             remarks += of_layer
         return parts, remarks
 
 
-def _part(path: str, layer: nn.Module, calls: Sequence[Call]) -> tuple[QuantumPart, list[str]]:
+def _part(
+    path: str, layer: nn.Module, calls: Sequence[Call], of_another_seed: nn.Module
+) -> tuple[QuantumPart, list[str]]:
     trains = any(parameter.requires_grad and parameter.numel() for parameter in layer.parameters())
     if isinstance(layer, Quanv2d):
         return QuantumPart(path, "Quanvex", layer.circuit, layer.circuit.wires, trains, None, "signed"), []
@@ -226,6 +238,8 @@ def _part(path: str, layer: nn.Module, calls: Sequence[Call]) -> tuple[QuantumPa
         library, wires = foreign.library, foreign.wires
         try:
             conversion = convert(foreign, [call.inputs.shape for call in calls])
+            if ForeignLayer.of(of_another_seed).circuit(conversion.interface.inputs) != conversion.circuit:
+                raise QuanvexError("Its gates differ from seed to seed.")
             circuit, interface, wires = conversion.circuit, conversion.interface, conversion.circuit.wires
             remarks.append(was_converted(path, foreign, conversion))
         except QuanvexError as error:
@@ -258,6 +272,27 @@ def _tensors(module: nn.Module) -> list[Tensor]:
     return [*module.parameters(), *module.buffers()]
 
 
+def _require_untrained_circuits(first: nn.Module, second: nn.Module) -> None:
+    """Refuse a module that was made earlier, and perhaps trained. A pretrained backbone has no quantum layer."""
+    shared = {*map(id, first.parameters())} & {*map(id, second.parameters())}
+    if any(id(weight) in shared for layer in quantum_layers(first) for weight in layer.parameters()):
+        raise QuanvexError(
+            "The model's function uses a quantum layer that was made outside it, whose weights may have seen the test "
+            "images. Make the layers within the function."
+        )
+
+
+def _layout(module: nn.Module) -> str:
+    """Hash each layer's plain attributes, such as its sizes or the share that it drops."""
+    plain = int | float | str | tuple
+    layout = []
+    for path, layer in module.named_modules():
+        attributes = {name: repr(value) for name, value in vars(layer).items() if isinstance(value, plain)}
+        layout.append([path, {name: text for name, text in attributes.items() if "<" not in text}])
+    weights = [(name, weight) for name, weight in module.named_parameters() if not nn.parameter.is_lazy(weight)]
+    return digest(layout, [(name, weight.shape, weight.requires_grad) for name, weight in weights])
+
+
 def _weights_of_every_seed(first: nn.Module, second: nn.Module) -> dict[str, Tensor]:
     """Return the entries of the state that two seeds leave alike."""
     others = second.state_dict()
@@ -284,8 +319,14 @@ def _own_noise(module: nn.Module) -> dict[str, Any]:
 def _require_no_hidden_circuit(twin: nn.Module, images: Tensor) -> None:
     """Refuse a module that still runs a simulator once its quantum layers are replaced: its twin would be quantum."""
     assert isinstance(twin, UserModule)
-    with _modules_called() as called, torch.no_grad():
-        twin.eval()(images.clone())
+    try:
+        with _modules_called() as called, torch.no_grad():
+            twin.eval()(images.clone())
+    except Exception as error:  # It is the user's code.
+        raise QuanvexError(
+            f"The module fails once its quantum layers are replaced by their classical twins. {_reason(error)}. Let "
+            "forward call those layers, and read nothing else of them."
+        ) from error
     simulator = next((name for name in called if name.startswith(_SIMULATORS)), None)
     if simulator:
         raise QuanvexError(

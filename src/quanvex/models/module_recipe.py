@@ -18,6 +18,7 @@ from quanvex.models.trust import Origin, find_class
 from quanvex.nn import Augment
 
 _CLASSES = re.compile(r"(n|nb|num|number_of)?_?(classes|labels)|class_count", re.IGNORECASE)
+_MAY_BE_CLASSES = re.compile(r"[_nkc]|count|.*(class|out|categor|label|target).*", re.IGNORECASE)
 _OF_THE_IMAGES = ("image_size", "channels")
 _NUMBER = Annotated[int | float, Field(union_mode="left_to_right")]
 _ANYTHING = Annotated[int | float | bool | str | None, Field(union_mode="left_to_right")]
@@ -87,7 +88,7 @@ def recipe_of(origin: Origin, function_name: str, *, name: str, model_option: st
     required = [key for key, parameter in parameters.items() if parameter.default is parameter.empty]
     required = [key for key in required if key not in _OF_THE_IMAGES]
     class_parameter = next((key for key in parameters if _CLASSES.fullmatch(key)), None)
-    if class_parameter is None and len(required) == 1 and not isinstance(function, type):
+    if class_parameter is None and len(required) == 1 and _MAY_BE_CLASSES.fullmatch(required[0]):
         class_parameter = required[0]
     if lacking := [key for key in required if key != class_parameter]:
         raise QuanvexError(
@@ -98,9 +99,12 @@ def recipe_of(origin: Origin, function_name: str, *, name: str, model_option: st
     passed = []
     for key, parameter in parameters.items():
         default = None if parameter.default is parameter.empty else parameter.default
-        if key in _OF_THE_IMAGES:
+        if key in (*_OF_THE_IMAGES, "batch_size"):
             definition = ModuleRecipe.model_fields[key]
-            fields[key] = (definition.annotation, Field(default, description=definition.description))
+            fields[key] = (
+                definition.rebuild_annotation(),
+                Field(default or definition.default, description=definition.description),
+            )
         elif key != class_parameter and not is_reserved(ModuleRecipe, key) and (kind := _type_of(default)):
             fields[key] = (kind, Field(default, description="A parameter of your function"))
         else:

@@ -167,6 +167,9 @@ def _rehearse_layer(description: str, shape: Shape) -> Rehearsed:
             # A layer that stays in its own library may draw shots, and so its module is tried without it.
             require_reproducible(layer.as_classical() if layer.left_in else layer, shape)
     trains = any(parameter.requires_grad for parameter in module.parameters())
+    if layer.is_module:  # Qiskit's layers may cut off the gradient of all before them.
+        with _blamed_on(layer, shape), separate_random_state(), torch.enable_grad(), probing():
+            trains = module(torch.ones(shape)).requires_grad
     size = sum(tensor.nbytes for tensor in module.state_dict().values())
     return Rehearsed([layer], tuple(output.shape), trains, hasattr(module, "fit"), size)
 

@@ -90,8 +90,8 @@ class _Program:
         )
         with separate_random_state():  # A file that sets a seed must not undo that of the task which loads it.
             exec(compile(self.code.texts[file], str(path), "exec", dont_inherit=True), vars(module))
-            if self.code.snapshot:
-                vars(module)[snapshots.NAME] = snapshots.restore(self.code.snapshot, module.PYTHON)
+            if self.code.snapshot and "FINGERPRINT" in vars(module):
+                vars(module)[snapshots.NAME] = snapshots.restore(self.code.snapshot, module.PYTHON, module.__builtins__)
 
     def _import(
         self, package: str, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path, PurePosixPath
-from types import CodeType, ModuleType
+from types import CodeType
 
 from quanvex.errors import QuanvexError
 from quanvex.files import digest, file_digest, private_folder, until_changed, write
@@ -25,7 +25,8 @@ class UserCode:
 
     texts: dict[str, str]
     paths: dict[str, Path]  # where each was read
-    snapshot: bytes | None = None  # a function without a file, whose fingerprint the only text holds
+    snapshot: bytes | None = None  # a function without a file, whose fingerprint one of the texts holds
+    held_texts: frozenset[str] = frozenset()  # within a snapshot that this process took
 
     @classmethod
     def read(cls, folder: Path, file: str, known: "UserCode | None" = None) -> "UserCode":
@@ -115,10 +116,9 @@ def is_installed(path: Path) -> bool:
     return bool(_INSTALL_FOLDERS.intersection(path.parts))
 
 
-def is_loose(module: ModuleType) -> bool:
+def is_loose(module: str) -> bool:
     """Say whether a module is a file of the user's that belongs to no installed project, editable or not."""
-    top = module.__name__.partition(".")[0]
-    return hasattr(module, "__quanvex_file__") or bool(_other_roots(top))
+    return bool(_other_roots(module.partition(".")[0]))
 
 
 def global_names(code: CodeType) -> set[str]:

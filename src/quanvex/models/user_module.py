@@ -120,7 +120,7 @@ def build_user_module(function: Callable[..., Any], arguments: Mapping[str, Any]
 
 
 def call_function(function: Callable[..., Any], keywords: Mapping[str, Any]) -> nn.Module:
-    """Call the user's function. A seed that it sets reaches nothing that comes after it."""
+    """Call the user's function. A seed or a precision that it sets reaches nothing that comes after it."""
     seed = int(torch.randint(2**31, ()))
     with separate_random_state(), _qiskit_seeded(seed):
         torch.manual_seed(seed)

@@ -63,6 +63,7 @@ def accelerate(module: Module, example: Tensor | None = None, *, quiet: bool = F
         foreign = ForeignLayer.of(layer)
         try:
             conversion = convert(foreign, shapes.get(path, ()), _width_before(module, layer))
+            _require_no_buffers_read(module, path, conversion)
         except QuanvexError as error:
             warnings.warn(left_as_it_is(path, foreign, error), stacklevel=2)
             continue
@@ -98,6 +99,21 @@ def _input_shapes(module: nn.Module, example: Tensor) -> dict[str, list[torch.Si
     with calls_of(list(layers.values())) as calls, torch.no_grad(), torch.random.fork_rng(devices=[]):
         trial(example)
     return {path: [call.inputs.shape for call in calls.get(layer, [])] for path, layer in layers.items()}
+
+
+def _require_no_buffers_read(module: nn.Module, path: str, conversion: Conversion) -> None:
+    """Refuse a circuit that would have to change when the module loads another state."""
+    buffers = [buffer for buffer in module.buffers() if buffer.is_floating_point()]
+    values = [buffer.clone() for buffer in buffers]
+    try:
+        for buffer in buffers:
+            buffer.data.add_(0.5)
+        circuit = ForeignLayer.of(module.get_submodule(path)).circuit(conversion.interface.inputs) if buffers else None
+    finally:
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer.data.copy_(value)
+    if circuit not in (None, conversion.circuit):
+        raise QuanvexError("Its circuit reads a buffer of the module.")
 
 
 def _width_before(module: nn.Module, layer: nn.Module) -> list[int]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import natural_order
+from quanvex.data.image_names import ImageFinder
 from quanvex.data.prediction_tables import PredictionTable, read_predictions
 from quanvex.data.samples import Samples
 from quanvex.data.sheets import TableSource
@@ -70,7 +71,7 @@ def read_contenders(
     for name, given in sources.items():
         run = None
         if isinstance(given, Path) and given.is_dir():
-            run = _run_on(given, dataset)
+            run = Run.open(given)
             source = TableSource.of(_predictions_of(run, dataset), str(given))
         elif isinstance(given, Path) and not given.is_file():
             raise QuanvexError(f"{given} does not exist. Give a table of predictions, or a run.")
@@ -138,6 +139,11 @@ class _Aligned:
         if table.probabilities is not None:
             self.probabilities = table.probabilities[places]
         self._fold_names = table.rows["fold"].to_numpy()[places]
+        if (learned := np.isin(self._fold_names, ["train", "val"]).any(0) & ("test" in set(table.rows["fold"]))).any():
+            raise QuanvexError(
+                f"{contender.source} marks {learned.sum():,} of the test images as its training or validation images: "
+                f"{listing(dataset.images['image'].iloc[rows[learned]], 5)}. Compare models on one test set."
+            )
         self.folds: np.ndarray | None = None
         if self._fold_names.all() and (self._fold_names == self._fold_names[0]).all():
             self.folds = pd.Index(sorted(set(self._fold_names[0]), key=natural_order)).get_indexer(self._fold_names[0])
@@ -175,6 +181,9 @@ class _Aligned:
         if run is not None:
             if run.protocol == "paper":
                 return "It was trained under a paper's split by image, which keeps no patients or copies apart.", None
+            if leaking := self._leaking_in_run(run):
+                found = f"{leaking:,} of {len(self._rows):,} test images have their patient or a copy"
+                return f"{found} among its training images, which its own data did not show.", None
             return None, "Quanvex trained it, with patients and copies on one side of every split"
         if not self._fold_names.all():
             return None, "its table has no folds, so Quanvex cannot vouch for its split"
@@ -196,6 +205,14 @@ class _Aligned:
                 f"{found} Quanvex's own folds leave those out of training, but its table cannot show that it did",
             )
         return f"{found} Unless those were left out of training, its scores are too high.", None
+
+    def _leaking_in_run(self, run: Run) -> int:
+        """Count a run's test images that this data set groups with an image that their fold learned from."""
+        rows = _rows_of_samples(run, self._dataset)
+        groups = self._dataset.groups[rows]
+        return sum(
+            int(np.isin(groups[fold["test"]], groups[fold["train"] + fold["val"]]).sum()) for fold in run.folds.values()
+        )
 
     def _leaking(self, folds: np.ndarray, groups: np.ndarray) -> list[int]:
         """Count the scored rows whose patient, whose copy, and whose group also lies outside their fold."""
@@ -236,22 +253,23 @@ def _role(contender: Contender, first: Contender) -> Role:
     return "baseline"
 
 
-def _run_on(path: Path, dataset: Dataset) -> Run:
-    run = Run.open(path)
-    if not RunFolder(path).holds(Samples.of_images(dataset)):
-        names = set(run.samples["image"])
-        if run.classes != dataset.classes or not names <= set(dataset.images["image"]):
-            raise QuanvexError(f"{path} is a run on other images or classes, or on cases of several images.")
-    return run
+def _is_run_on(run: Run, dataset: Dataset) -> bool:
+    return RunFolder(run.path).holds(Samples.of_images(dataset))
+
+
+def _rows_of_samples(run: Run, dataset: Dataset) -> np.ndarray:
+    """Return the data set's row for each of a run's samples. Its very data may have been renamed since."""
+    if _is_run_on(run, dataset):
+        return np.arange(len(dataset))
+    if run.classes != dataset.classes:
+        raise QuanvexError(f"{run.path} is a run on other classes: {listing(run.classes)}.")
+    return np.array(ImageFinder(dataset, str(run.path)).rows(run.samples["image"]))
 
 
 def _predictions_of(run: Run, dataset: Dataset) -> pd.DataFrame:
-    """Return the run's predictions under the names that its images have now."""
-    table = run.predictions
-    if RunFolder(run.path).holds(Samples.of_images(dataset)):
-        rows = np.tile(run.held_out.index, len(table) // len(run.held_out))
-        return table.assign(image=dataset.images["image"].to_numpy()[rows])
-    return table
+    """Return the run's predictions under the names that its images have in the data set."""
+    table, names = run.predictions, dataset.images["image"].to_numpy()[_rows_of_samples(run, dataset)]
+    return table.assign(image=np.tile(names[run.held_out.index], len(table) // len(run.held_out)))
 
 
 def _rows_to_score(contenders: Sequence[Contender], dataset: Dataset, fold_count: int | None) -> np.ndarray:
@@ -274,7 +292,7 @@ def _groups(
 ) -> np.ndarray:
     """Return the groups that a run on these folds has. They join similar IDs unless the folds came with the data."""
     for run in (contender.run for contender in contenders):
-        if run is not None and RunFolder(run.path).holds(Samples.of_images(dataset)):
+        if run is not None and _is_run_on(run, dataset):
             return run.samples["group"].to_numpy()
     if folds is not None and folds.any():
         supplied = dataset.images["fold"].to_numpy()[rows]

@@ -17,12 +17,14 @@ from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_modalities
 from quanvex.data.dataset import Dataset, load_dataset, require_ct
 from quanvex.data.entries import tidy
+from quanvex.data.in_memory import NAME
 from quanvex.data.seen import SearchedPatients
 from quanvex.data.sources import DataSource
 from quanvex.data.splits import PROTOCOLS
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import digest
 from quanvex.images.intensity import Window
+from quanvex.models import snapshots
 from quanvex.models.module_recipe import ModuleRecipe
 from quanvex.models.recipe import Problem, Recipe, names_a_file, setting_takes
 from quanvex.models.settings import (
@@ -99,6 +101,11 @@ class Request:
             datasets.append(dataset.readable(skip=skip))
         dataset = datasets[0] if len(datasets) == 1 else as_modalities(datasets, names)
         require_ct(dataset, self.window)
+        if self.code and self.code.snapshot:
+            files = [Path(file).name for file in set(dataset.images["file"])]
+            snapshots.require_no_names(
+                self.code, {*dataset.images["patient"], *dataset.images["image"], *files} - {"", NAME}
+            )
         return dataset
 
     def experiment(self, variant: Recipe, problem: Problem, only: Sequence[str] | None = None) -> Experiment:

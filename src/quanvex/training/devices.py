@@ -88,14 +88,15 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def separate_random_state(device: torch.device | None = None) -> Iterator[None]:
-    """Leave the global generators of PyTorch, NumPy and Python as they were, whatever is drawn or seeded inside."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    """Leave the global generators of PyTorch, NumPy and Python as they were, and PyTorch's default precision."""
+    numpy_state, python_state, precision = np.random.get_state(), random.getstate(), torch.get_default_dtype()
     try:
         with torch.random.fork_rng(devices=[device] if device and device.type == "cuda" else []):
             yield
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+        torch.set_default_dtype(precision)
 
 
 @contextmanager
