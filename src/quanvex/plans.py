@@ -26,6 +26,7 @@ from quanvex.models.recipe import (
     WeightsFile,
 )
 from quanvex.models.rehearsal import output_shape, output_width
+from quanvex.training.blending import Blending
 from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
@@ -34,6 +35,7 @@ from quanvex.training.support_vectors import SupportVectors
 __all__ = [
     "MAX_CUTOFF",
     "BatchSize",
+    "Blending",
     "Branch",
     "Choose",
     "Decision",

@@ -66,6 +66,20 @@ def parse_window(text: str | None) -> tuple[float, float] | None:
     return centre, width
 
 
+def parse_shares(text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        shares = [
+            float(share.removesuffix("%")) / (100 if "%" in share else 1) for share in text.replace(",", " ").split()
+        ]
+    except ValueError:
+        shares = []
+    if not shares or not all(0 < share <= 1 for share in shares):
+        raise QuanvexError(f"--train-share takes shares above 0 and up to 1, such as 0.1,0.25,0.5,1, but got {text!r}.")
+    return shares
+
+
 def parse_seeds(text: str) -> list[int]:
     try:
         return [int(seed) for seed in text.replace(",", " ").split()]

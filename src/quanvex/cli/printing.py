@@ -31,6 +31,7 @@ def show_table(frame: pd.DataFrame) -> None:
 
 
 def show_run(run: Run) -> None:
+    from quanvex.report.learning_curve import curve_table
     from quanvex.report.sentences import limits
 
     show_table(run.table)
@@ -43,6 +44,9 @@ def show_run(run: Run) -> None:
             continue
         say(f"Did the simulated quantum part of {experiment.title} help? {verdict}")
         say(f"Is it the best model? {verdict.best_answer} {verdict.best_reason}")
+    for curve in run.learning_curves:
+        say(f"The learning curve of {curve.title}:")
+        show_table(curve_table(curve))
     for line in limits(run):
         say(line)
     say(f"Report: {run.report}" if run.report.exists() else f"Results: {run.path / 'results.json'}")

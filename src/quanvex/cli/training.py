@@ -31,6 +31,9 @@ def train(
     assignments: options.Assignments = None,
     config: options.Config = None,
     circuit: options.CircuitFile = None,
+    train_share: Annotated[
+        str | None, Option(metavar="SHARES", help="A learning curve, such as 0.1,0.25,0.5,1 of the training patients.")
+    ] = None,
     protocol: options.Protocol = "honest",
     margin: options.Margin = None,
     positive: options.Positive = None,
@@ -57,6 +60,7 @@ def train(
         circuit=circuit,
         settings=parse_settings(assignments or []),
         config=config,
+        train_share=options.parse_shares(train_share),
         seeds=options.parse_seeds(seeds),
         folds=folds,
         protocol=protocol,

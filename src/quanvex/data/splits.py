@@ -121,7 +121,7 @@ def paper_splits(samples: LabelledRows, paper: PaperSplit) -> Splits:
         val = (split == "val") & ~test
     else:
         shares = [1 - paper.val - paper.test, paper.val, paper.test]
-        parts = _deal(samples.labels, np.arange(len(samples)), np.array(shares)[:, None])
+        parts = deal(samples.labels, np.arange(len(samples)), np.array(shares)[:, None])
         val, test = parts == 1, parts == 2
         method = f"a {'/'.join(f'{100 * share:.0f}' for share in shares if share)} split by image"
     watched = val if val.any() else test
@@ -142,7 +142,7 @@ def search_portion(samples: Samples, portion: float) -> tuple[Samples, Splits]:
     free = ~np.isin(groups, groups[split == (samples.held_out_split or "test")])
     chosen = np.zeros(len(samples), bool)
     if free.any():
-        chosen[free] = _deal(samples.labels[free], groups[free], np.array([[1 - portion], [portion]])) == 1
+        chosen[free] = deal(samples.labels[free], groups[free], np.array([[1 - portion], [portion]])) == 1
     sizes = _groups_per_class(samples.labels[chosen], groups[chosen], len(samples.classes))
     if sizes.min() < 3:
         raise QuanvexError(
@@ -166,6 +166,31 @@ def never_testing(splits: Splits, seen: np.ndarray) -> Splits:
     return Splits(tuple(folds), splits.method, (*splits.notes, Note(NoteKind.SPLIT, note)))
 
 
+def with_share(samples: LabelledRows, fold: Fold, share: float) -> Fold:
+    """Return the fold with the same test rows, and about this share of each class's training and validation groups.
+
+    A smaller share's groups are among a larger one's. Each class keeps at least one group on either side.
+    """
+    if share == 1:
+        return fold
+
+    def part_of(rows: np.ndarray) -> np.ndarray:
+        groups, members = np.unique(samples.families[rows], return_inverse=True)
+        counts = np.zeros((len(groups), len(samples.classes)), int)
+        np.add.at(counts, (members, samples.labels[rows]), 1)
+        # A group goes by the rarest class that it has, so that none is lost.
+        classes = np.where(counts > 0, counts.sum(0), np.inf).argmin(1)
+        shuffled, is_kept = np.random.RandomState(0).permutation(len(groups)), np.zeros(len(groups), bool)
+        for label in np.unique(classes):
+            of_class = shuffled[classes[shuffled] == label]
+            is_kept[of_class[: max(1, round(share * len(of_class)))]] = True
+        for label in np.flatnonzero(counts.any(0) & ~counts[is_kept].any(0)):
+            is_kept[shuffled[counts[shuffled, label] > 0][0]] = True
+        return rows[is_kept[members]]
+
+    return Fold(fold.name, part_of(fold.train), part_of(fold.val), fold.test)
+
+
 def _cross_validation(samples: LabelledRows, count: int) -> np.ndarray:
     """Return the number of the fold that tests each sample."""
     if count < 2:
@@ -181,7 +206,7 @@ def _cross_validation(samples: LabelledRows, count: int) -> np.ndarray:
             f"{count} folds need at least {max(count, 3)} patients (or groups of copies) in each class, but "
             f"{samples.classes[sizes.argmin()]!r} has {fewest}. {advice} patients.{folders}"
         )
-    return _deal(samples.labels, samples.families, np.full((count, 1), 1 / count))
+    return deal(samples.labels, samples.families, np.full((count, 1), 1 / count))
 
 
 def _fold(samples: LabelledRows, name: str, test: np.ndarray, val: np.ndarray) -> Fold:
@@ -193,7 +218,7 @@ def _fold(samples: LabelledRows, name: str, test: np.ndarray, val: np.ndarray) -
         sizes = _groups_per_class(samples.labels[free], families[free], len(samples.classes))
         # A small class still gives one group to validation, unless that is its only one.
         share = np.where(sizes > 1, np.maximum(VALIDATION_SHARE, 1 / np.maximum(sizes, 1)), 0)
-        val[free] = _deal(samples.labels[free], families[free], np.stack([1 - share, share])) == 1
+        val[free] = deal(samples.labels[free], families[free], np.stack([1 - share, share])) == 1
     train = free & ~np.isin(groups, groups[val])
     fold = Fold(name, np.flatnonzero(train), np.flatnonzero(val), np.flatnonzero(test))
     _require_trainable(samples, fold)
@@ -204,7 +229,7 @@ def _groups_per_class(labels: np.ndarray, groups: np.ndarray, classes: int) -> n
     return np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0], minlength=classes)
 
 
-def _deal(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def deal(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return each sample's part. Groups go, largest first, to the part that most lacks their classes.
 
     `shares` is (parts, classes) or (parts, 1). The result depends on no library's version, since it names a run.

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from quanvex.errors import QuanvexError, unknown
+from quanvex.inference.layer_cam import token_evidence, transformer_of
 from quanvex.models.compiled import CompiledBackbone
 from quanvex.models.network import Network
 from quanvex.models.user_module import UserModule
-from quanvex.nn import AttentionPool, Backbone, Quanv2d, Tokens
+from quanvex.nn import AttentionPool, Backbone, Committee, Quanv2d, Tokens
 from quanvex.nn.backbones import as_channels_first
 from quanvex.nn.swapping import outputs_of
 
@@ -22,11 +23,16 @@ _MOST_CHANNELS = 16
 def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds: Sequence[int] = ()) -> list[Tensor]:
     """Return for each branch (N, SIDE, SIDE) maps from 0 to 1 of the evidence for `classes`, over these folds or all.
 
-    A branch with attention pooling gives its attention. Any other gives Grad-CAM on its last feature map, which for
-    `cv-qnn` is the squeeze-and-excitation block's. Gradient and feature are multiplied position by position, which
-    equals Grad-CAM before a mean pool and stays meaningful before a dense layer.
+    A committee on a vision transformer gives `token_evidence`. Any other attention pooling gives its attention.
+    The rest give Grad-CAM on their last feature map, which for `cv-qnn` is the squeeze-and-excitation block's. Gradient
+    and feature are multiplied position by position, which equals Grad-CAM
+    before a mean pool and stays meaningful before a dense layer.
     """
-    models = [network.fold(number) for number in folds or range(len(network.folds))]
+    folds = folds or range(len(network.folds))
+    if transformer_of(network):
+        maps = token_evidence(network, images[0], classes, folds)
+        return [_smoothed([maps - maps.amin((1, 2), keepdim=True)])]
+    models = [network.fold(number) for number in folds]
     watchers, inputs = [], []
     with ExitStack() as hooks:
         for place, frozen in enumerate(network.frozen):
@@ -49,13 +55,15 @@ def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds
 
     heats = []
     for batch, watcher in zip(images, watchers, strict=True):
-        maps = watcher.attention or watcher.gradient_maps(evidence)
-        heats.append(_smoothed(maps) if maps else batch.new_zeros(len(batch), SIDE, SIDE))
+        found = watcher.attention or watcher.gradient_maps(evidence)
+        heats.append(_smoothed(found) if found else batch.new_zeros(len(batch), SIDE, SIDE))
     return heats
 
 
 def _watched_within(layer: nn.Module) -> list[nn.Module]:
-    """Return the innermost layers of a user's module, and any other layer itself."""
+    """Return the innermost layers of a user's module, a committee's poolings, and any other layer itself."""
+    if isinstance(layer, Committee):
+        return [inner for inner in layer.modules() if isinstance(inner, AttentionPool)]
     if not isinstance(layer, UserModule):
         return [layer]
     return [inner for inner in layer.modules() if not any(inner.children())]

@@ -60,8 +60,8 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
     """Return the file's content, and its largest difference from PyTorch in a probability on the images of a check."""
     saved, network = predictor.saved, predictor.network
     onnx = extra("onnx", "onnx")
-    for module in ("onnxruntime", "onnxscript"):
-        extra(module, "onnx")
+    for library in ("onnxruntime", "onnxscript"):
+        extra(library, "onnx")
     saved.plan.require_converted("an ONNX form")
     if any(layer.engine == Fock.name for layer in circuit_layers(network)):
         raise QuanvexError(

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from quanvex.data.decoding import decode_in_parallel, frames_of
 from quanvex.inference import explain
+from quanvex.inference.layer_cam import transformer_of
 from quanvex.models.compiled import compiled_backbones, with_stand_ins
 from quanvex.models.network import Network, as_tensor, joined
 from quanvex.models.saved import SavedModel
@@ -43,7 +44,9 @@ class Predictor:
             self._stand_ins |= compiled_backbones(frozen, branch.precision, device)
 
     def heat_maps(self, images: Sequence[Tensor], classes: Tensor, folds: Sequence[int] = ()) -> list[Tensor]:
-        """Return what `explain.heat_maps` does, through the compiled backbones: no map needs their gradients."""
+        """Return what `explain.heat_maps` does, through the compiled backbones unless it needs their gradients."""
+        if transformer_of(self.network):
+            return explain.heat_maps(self.network, images, classes, folds)
         memo: dict[int, Any] = {id(self.network.folds): self.network.folds}  # `deepcopy` takes these as they are.
         memo |= {id(stage): with_stand_ins(stage, self._stand_ins) for stage in self.network.frozen}
         return explain.heat_maps(copy.deepcopy(self.network, memo), images, classes, folds)

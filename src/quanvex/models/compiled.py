@@ -43,7 +43,9 @@ _process_of_openvino = functools.cache(os.getpid)  # the first that has come to 
 
 def is_safe_in_bfloat16(layers: list[Layer]) -> bool:
     """Say whether these layers hold a backbone, and none but those that were measured in bfloat16."""
-    backbones = [layer.arguments for layer in layers if layer.is_a(Backbone)]
+    backbones = [dict(layer.arguments) for layer in layers if layer.is_a(Backbone)]
+    for arguments in backbones:
+        arguments.pop("pixels", None)
     return bool(backbones) and all(arguments in _SAFE_IN_BFLOAT16 for arguments in backbones)
 
 
@@ -140,7 +142,7 @@ def _cached_graph(backbone: Backbone, shape: torch.Size) -> Any:
     """Do what `_convert` does, which takes seconds, once for all commands and workers."""
     openvino, weights = _openvino(), {name: tensor.numpy() for name, tensor in backbone.state_dict().items()}
     versions = [version(library) for library in ("quanvex", "openvino", "timm", "torch")]
-    name = digest(backbone.name, backbone.size, backbone.stages, backbone.two_depths, shape, versions)
+    name = digest(backbone.name, backbone.size, backbone.stages, backbone.two_depths, backbone.pixels, shape, versions)
     path = cache_folder("backbones") / f"{digest(name, checksum(weights))}.safetensors"
     try:
         files, _ = load_arrays(path)

@@ -284,7 +284,7 @@ def _require_untrained_circuits(first: nn.Module, second: nn.Module) -> None:
 
 def _layout(module: nn.Module) -> str:
     """Hash each layer's plain attributes, such as its sizes or the share that it drops."""
-    plain = int | float | str | tuple
+    plain = (int, float, str, tuple)
     layout = []
     for path, layer in module.named_modules():
         attributes = {name: repr(value) for name, value in vars(layer).items() if isinstance(value, plain)}

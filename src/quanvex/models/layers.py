@@ -234,6 +234,7 @@ def backbone(
     two_depths: bool | None = None,
     trained_share: float | None = None,
     rate_scale: float | None = None,
+    pixels: int | None = None,
 ) -> Layer:
     """Describe a pretrained network from timm, which turns (N, 3, size, size) in [0, 1] into (N, channels, h, w).
 
@@ -244,6 +245,7 @@ def backbone(
         two_depths: Whether the maps from two thirds of the way through are stacked with the last ones.
         trained_share: The share of its weight tensors, counted from the end, that may train. By default none does.
         rate_scale: The factor on their learning rate.
+        pixels: A side at which the image is passed on beside the maps, for the CNNs of a `qx.nn.Committee`.
 
     Returns:
         A `qx.nn.Backbone` layer, with the name pinned to one set of weights.
@@ -253,7 +255,7 @@ def backbone(
         >>> output_shape([backbone("resnet18", 64)], (3, 64, 64))
         (512, 2, 2)
     """
-    options = {"two_depths": two_depths, "trained_share": trained_share, "rate_scale": rate_scale}
+    options = {"two_depths": two_depths, "trained_share": trained_share, "rate_scale": rate_scale, "pixels": pixels}
     given = {key: value for key, value in options.items() if value is not None}
     return layer(quanvex.nn.Backbone, **backbone_arguments(name, size, weights, two_depths=bool(two_depths)), **given)
 

@@ -2,7 +2,8 @@
 
 Format 2 added `reading`. Format 3 added the members' roles and descriptions, the notes' kinds, the experiments'
 methods, typed layers and learners. Format 4 added calibration to the prevalence, front ends for each seed, the run's
-positive class, and what stood in for patient IDs. Format 5 added users' modules, names and baselines of a run.
+positive class, and what stood in for patient IDs. Format 5 added users' modules, names, baselines of a run, learning
+curves, and the committee of `hybrid`.
 """
 
 import re
@@ -41,7 +42,9 @@ _CONTROLS = {
     "cnn": ("baseline", "a classical convolutional network"),
     "bayesian": ("baseline", "the Bayesian head that the backbone was trained under, on all its features"),
 }
-_SETTINGS_OF_FORMAT_4 = {"circuit_learning_rate": "none", "sensitivity": "none", "front_ends": "auto"}
+# Each has the value that an experiment from before it behaves as.
+_LATER_SETTINGS = {"circuit_learning_rate": "none", "sensitivity": "none", "front_ends": "auto"}
+_LATER_SETTINGS |= {"train_share": "1.0", "effort": "default"}
 _WORDING_OF_NOTES = {
     "Paper protocol:": NoteKind.PAPER_PROTOCOL,
     "Shortcut:": NoteKind.SHORTCUT,
@@ -147,7 +150,7 @@ def _lifted_plan(plan: Json) -> Json:
 
 def same_settings(stored: Mapping[str, str], asked: Mapping[str, str]) -> bool:
     """Say whether a stored experiment has the settings asked for. Its recipe may have gained others since."""
-    added = {name: value for name, value in _SETTINGS_OF_FORMAT_4.items() if name in asked}
+    added = {name: value for name, value in _LATER_SETTINGS.items() if name in asked}
     return {**added, **stored}.items() <= asked.items()
 
 
@@ -173,6 +176,19 @@ def same_plan(stored: Plan, asked: Plan, *, format_1: bool) -> bool:
         return plan.with_layers(without_details) if format_1 else plan
 
     return as_then(stored) == as_then(asked)
+
+
+def same_hybrid(stored: Mapping[str, str], asked: Mapping[str, str], stored_plan: Plan, asked_plan: Plan) -> bool:
+    """Say whether a `hybrid` from before format 5 is the one asked for, of which only the design has changed since."""
+
+    def fixed_by_the_user(plan: Plan) -> list[Any]:
+        files = [layer.arguments.get("weights", {}).get("sha256") for layer in plan.layers if layer.is_a(Backbone)]
+        return [files, plan.circuits, plan.decision and plan.decision.positive]
+
+    settings = dict(stored)
+    if (settings["learning_rate"], asked["learning_rate"]) == ("0.003", "0.1"):  # These are the two defaults.
+        del settings["learning_rate"]
+    return same_settings(settings, asked) and fixed_by_the_user(stored_plan) == fixed_by_the_user(asked_plan)
 
 
 def fingerprint(samples: Samples, stored: pd.DataFrame | None) -> str:

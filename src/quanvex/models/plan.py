@@ -15,6 +15,7 @@ from quanvex.models.compiled import Precision, is_safe_in_bfloat16
 from quanvex.models.layers import Layer, describe_in_turn
 from quanvex.models.trust import Origin
 from quanvex.nn import KernelMachine
+from quanvex.training.blending import Blending
 from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
@@ -55,16 +56,16 @@ class Tuning(_Value):
 
     layers: Layers
     head: Layers
-    learner: Descent
+    learner: Descent | Blending
     per_seed: bool = False
 
     def describe(self) -> str:
         """Return a sentence for the methods text."""
         how_often = "for each fold and seed" if self.per_seed else "once for each fold, for all seeds together"
-        return (
-            f"The front end's trained part was: {describe_in_turn(self.layers)}. It was trained {how_often}, under a "
-            f"head of its own ({describe_in_turn(self.head)}), {self.learner.describe()}."
-        )
+        text = f"The front end's trained part was: {describe_in_turn(self.layers)}. It was trained {how_often}"
+        if not isinstance(self.learner, Blending):
+            text += f", under a head of its own ({describe_in_turn(self.head)})"
+        return f"{text}, {self.learner.describe()}."
 
 
 class Branch(_Value):
@@ -74,7 +75,8 @@ class Branch(_Value):
         preprocessing: How the image is resized. The layers get (N, channels, size, size) in [0, 1].
         modality: Which image of a case this branch takes, in a recipe that fuses.
         frozen: Layers that never train. They run once for each image, and their output is cached.
-        storage: The type of that output in the cache. "int8" is for rounded `Tokens` before an `AttentionPool`.
+        storage: The type of that output in the cache. "int8" is for rounded `Tokens` before an `AttentionPool` or
+            a `Committee`.
         mixed_precision: Whether a frozen backbone may run in bfloat16, if it is one that was measured to bear that.
         precision: The precision that it does run in. Quanvex sets this, whatever the recipe says.
         tuning: Layers after the frozen ones, which train before the head.
@@ -122,6 +124,7 @@ class Plan(_Value):
         calibration: Quanvex sets this. With "prevalence", the probabilities are calibrated to the data's, and the
             answer is the class whose probability is the largest multiple of it. With "temperature", as under a
             paper's protocol, the answer is the network's own.
+        train_share: The share of each fold's training and validation groups that it learns from. Quanvex sets this.
 
     Examples:
         >>> import quanvex as qx
@@ -141,6 +144,7 @@ class Plan(_Value):
     learner: Descent | ReusedHead | SupportVectors = Field(discriminator="kind")
     decision: Decision | None = None
     calibration: Literal["temperature", "prevalence"] = "temperature"
+    train_share: float = 1.0
 
     @property
     def layers(self) -> list[Layer]:

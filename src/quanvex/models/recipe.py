@@ -83,6 +83,7 @@ class Problem:
         precision: The least precision that the study's machine is fast at. `Recipe.members` fits the plans to it too.
         positive: The place of the class to detect, if the user named it or the classes' names settle it.
         folds: The number of folds, which is 1 with a single test set.
+        image_side: The median of the images' longer sides as they are stored, in pixels.
     """
 
     classes: list[str]
@@ -93,6 +94,7 @@ class Problem:
     precision: Precision = "float32"
     positive: int | None = None
     folds: int = DEFAULT_FOLDS
+    image_side: int = 512
 
     def __post_init__(self) -> None:
         if self.positive is None:
@@ -103,9 +105,9 @@ class Recipe(BaseModel):
     """A hybrid model and its controls. Derive a class, give it settings as fields with defaults, and write `plan`.
 
     The fields are those of a pydantic model, so their types and limits are checked. A field of type `qx.Circuit` also
-    takes a ready circuit's name or a file. Every recipe has the settings for noise, `sensitivity`, `front_ends`, and
-    `epochs`, `batch_size`, `learning_rate`, `circuit_learning_rate` and `optimiser`. It may declare any of them again
-    with another default.
+    takes a ready circuit's name or a file. Every recipe has the settings for noise, `sensitivity`, `front_ends`,
+    `train_share`, and `epochs`, `batch_size`, `learning_rate`, `circuit_learning_rate` and `optimiser`. It may declare
+    any of them again with another default.
 
     Attributes:
         name: The name in tables and in `--model`. By default the class `MyNet` is called `my-net`.
@@ -152,6 +154,7 @@ class Recipe(BaseModel):
         "auto", description="Whether each seed trains its own front end; auto does where that is cheap"
     )
 
+    train_share: float = Field(1.0, gt=0, le=1, description="Share of the training patients to learn from")
     shots: int | None = Field(default=None, description="Train with so many shots for each reading; none is exact")
     depolarising: float = Field(default=0.0, description="Train with this error probability on each qubit of each gate")
     readout_error: float = Field(default=0.0, description="Train with this probability of misreading a qubit")
@@ -355,7 +358,9 @@ def _fitted(plan: Plan, recipe: Recipe, problem: Problem) -> Plan:
         per_seed = problem.folds == 1 or problem.samples <= _MOST_SAMPLES_FOR_FRONT_ENDS
     decision = _decision(plan, recipe, problem)
     calibration = "temperature" if problem.paper_protocol and not decision else "prevalence"
-    return plan.with_front_ends(per_seed=per_seed).changed(decision=decision, calibration=calibration)
+    return plan.with_front_ends(per_seed=per_seed).changed(
+        decision=decision, calibration=calibration, train_share=recipe.train_share
+    )
 
 
 def _decision(plan: Plan, recipe: Recipe, problem: Problem) -> Decision | None:

@@ -15,8 +15,9 @@ from quanvex.models.layers import Layer
 from quanvex.models.plan import Branch, Plan
 from quanvex.models.probation import require_reproducible
 from quanvex.models.trust import blame
-from quanvex.nn import AttentionPool, KernelMachine, Tokens
+from quanvex.nn import AttentionPool, Committee, KernelMachine, Tokens
 from quanvex.nn.swapping import circuit_layers
+from quanvex.training.blending import Blending
 from quanvex.training.devices import separate_random_state
 from quanvex.training.learner import ReusedHead
 from quanvex.training.support_vectors import SupportVectors
@@ -107,11 +108,13 @@ def _rehearse_branch(branch: Branch, classes: int) -> Branch:
     if branch.storage == "int8":
         last, following = branch.frozen[-1:], tuning.layers[:1] if tuning else []
         gives_bytes = any(layer.is_a(Tokens) and layer.arguments["rounded"] for layer in last)
-        if not (gives_bytes and any(layer.is_a(AttentionPool) for layer in following)):
-            raise QuanvexError('The storage "int8" is for rounded Tokens before a tuned AttentionPool.')
+        if not (gives_bytes and any(layer.is_a(AttentionPool) or layer.is_a(Committee) for layer in following)):
+            raise QuanvexError('The storage "int8" is for rounded Tokens before a tuned AttentionPool or Committee.')
     if tuning:
         tuned = rehearse_layers(tuning.layers, frozen.shape)
         head = _rehearse_head(tuning.head, tuned.shape, classes)
+        if isinstance(tuning.learner, Blending) and [layer.is_a(Committee) for layer in tuning.layers] != [True]:
+            raise QuanvexError("The learner Blending is for a tuning whose only layer is a qx.nn.Committee.")
         if not (tuned.trains or head.trains):
             raise QuanvexError("The tuning has no weights to train. Put its layers into the branch's `frozen`.")
         tuning = tuning.changed(layers=tuned.layers, head=head.layers)

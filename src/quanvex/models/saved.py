@@ -170,6 +170,9 @@ def choose_model(models: list[SavedModel], name: str | None, variant: str | None
         if variant not in variants:
             raise unknown("variant", variant, variants)
         fitting = [saved for saved in fitting if saved.variant == variant]
+    else:  # The other points of a learning curve are not for use.
+        most = max(saved.plan.train_share for saved in fitting)
+        fitting = [saved for saved in fitting if saved.plan.train_share == most]
     if len(fitting) > 1:
         options = (f"--model {shlex.quote(saved.label)} --variant {saved.variant}" for saved in fitting)
         raise QuanvexError(f"This run holds several models. Choose one: {listing(options, 20)}.")

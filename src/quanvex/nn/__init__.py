@@ -2,6 +2,7 @@
 
 from quanvex.nn.backbones import Backbone
 from quanvex.nn.bayesian import BayesianLinear
+from quanvex.nn.committee import Committee, Leading
 from quanvex.nn.dense import QuantumLayer
 from quanvex.nn.fitted import Components, MinMax, Standardise
 from quanvex.nn.machines import Bandwidth, KernelMachine, StateLayer
@@ -26,9 +27,11 @@ __all__ = [
     "Bandwidth",
     "BayesianLinear",
     "ChannelsLast",
+    "Committee",
     "Components",
     "HeLinear",
     "KernelMachine",
+    "Leading",
     "LogShares",
     "MeanPool",
     "MinMax",

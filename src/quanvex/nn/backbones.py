@@ -17,12 +17,14 @@ from quanvex.files import file_digest
 
 _ALIASES = {
     "dinov2": "vit_small_patch14_dinov2",
+    "dinov2-base": "vit_base_patch14_dinov2",
     "inceptionv3": "inception_v3",
     "mobilenetv1": "mobilenetv1_100",
     "mobilenetv3": "mobilenetv3_small_100",
     "repvgg": "repvgg_a0",
     "xception": "legacy_xception",
 }
+PIXEL_SCALE = 21  # from [-0.5, 0.5] to the range of the maps, beside which pixels are passed on
 # The parts of a timm model that come after its features.
 _HEAD = re.compile(r"(head\w*|fc\w*|classif\w*|last_linear|pre_logits)\..*")
 
@@ -80,6 +82,7 @@ class Backbone(nn.Module):
     A smaller image is enlarged to `size`.
     With `two_depths`, the maps of the `stages` are stacked, each normalised per position. `trained_share` is the share
     of the weight tensors, counted from the end, that fine-tuning may change, at `rate_scale` times the learning rate.
+    With `pixels`, the image at that side is passed on too: each place's patch of it, as further channels.
     """
 
     mean: Tensor
@@ -94,10 +97,11 @@ class Backbone(nn.Module):
         trained_share: float = 0.0,
         rate_scale: float = 1.0,
         stages: list[int] | None = None,
+        pixels: int = 0,
     ) -> None:
         super().__init__()
         self.name, self.size, self.weights = name, size, weights
-        self.two_depths, self.rate_scale = two_depths, rate_scale
+        self.two_depths, self.rate_scale, self.pixels = two_depths, rate_scale, pixels
         self.model: Any = copy.deepcopy(_template(name, size))
         if stages is None and two_depths and (count := len(stage_widths(name, size))):
             stages = [stage + count for stage in two_stages(count)]  # A plan of format 1 counts from the start.
@@ -110,7 +114,7 @@ class Backbone(nn.Module):
 
     def load_pretrained(self) -> None:
         """Replace the random weights by the published ones, or by those of the file."""
-        self.model.load_state_dict(_published(self.name, self.size, **self.weights or {}))
+        self.model.load_state_dict(published_weights(self.name, self.size, **self.weights or {}))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -131,6 +135,14 @@ class Backbone(nn.Module):
         return f"{text} (the last {share:.0%} of its weight tensors fine-tuned, at {rate:g} times the rate)"
 
     def forward(self, images: Tensor) -> Tensor:
+        maps = self._maps(images)
+        if not self.pixels:
+            return maps
+        small = nn.functional.interpolate(images, (self.pixels, self.pixels), mode="bilinear")
+        patches = nn.functional.pixel_unshuffle(small, self.pixels // int(maps.shape[2]))
+        return torch.cat([maps, PIXEL_SCALE * (patches - 0.5)], 1)
+
+    def _maps(self, images: Tensor) -> Tensor:
         if images.shape[-1] < self.size:
             images = nn.functional.interpolate(images, (self.size, self.size), mode="bicubic")
         x = ((images - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
@@ -191,7 +203,7 @@ def _size_refused(name: str, size: int) -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=3)
-def _published(name: str, size: int, path: str | None = None, sha256: str = "") -> dict[str, Tensor]:
+def published_weights(name: str, size: int, path: str | None = None, sha256: str = "") -> dict[str, Tensor]:
     """Return the published weights, or those of a file if they fit every layer up to the features."""
     if path and not (Path(path).is_file() and file_digest(Path(path)) == sha256):
         raise QuanvexError(f"{path} was changed while the command ran. Run it again.")

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from quanvex.nn.fitted import Standardise
 from quanvex.nn.products import linear
 
+TOKEN_SCALE = 12  # from unit variance to a signed byte
+
 
 class Augment(nn.Module):
     """While training, turn, scale, shear and perhaps mirror each image at random."""
@@ -81,7 +83,11 @@ class Tokens(nn.Module):
         if maps.shape[2] > self.grid:
             maps = nn.functional.adaptive_avg_pool2d(maps, self.grid)
         tokens = maps.flatten(2).transpose(1, 2).unflatten(0, (-1, self.views)).flatten(1, 2)
-        return (12 * tokens).round().clamp(-127, 127) if self.rounded else 12 * tokens
+        scaled = TOKEN_SCALE * tokens
+        if not self.rounded:
+            return scaled
+        rounded = scaled.round().clamp(-127, 127)
+        return scaled + (rounded - scaled).detach() if scaled.requires_grad else rounded  # Heat maps need a gradient.
 
 
 class AttentionPool(nn.Module):

@@ -84,7 +84,11 @@ class Dressed(qx.Recipe):
         branch = pooled_features(self.backbone, self.image_size, self.weights)
         width = output_width(branch.layers, branch.preprocessing.shape)
         # The projection has thousands of weights, which a small set would fit by heart.
-        decay = min(5.0, round(4000 / problem.samples, 2)) if self.weight_decay is None else self.weight_decay
+        decay = (
+            min(5.0, round(4000 / (problem.samples * self.train_share), 2))
+            if self.weight_decay is None
+            else self.weight_decay
+        )
         return Plan(
             branches=[branch],
             fitted=[layer(qx.nn.Standardise, width)],

@@ -107,7 +107,7 @@ def effect_sizes(against: Mapping[str, SeedTests], title: str = "Cohen's d again
 
 def score_against_weights(members: Sequence[MemberResult]) -> Figure:
     figure, axes = canvas(xlabel="Trained weights in the head", ylabel="Balanced accuracy", xscale="log")
-    counts = [member.weight_counts.head for member in members]
+    counts = [max(member.weight_counts.head, 1) for member in members]
     for place, (member, count) in enumerate(zip(members, counts, strict=True)):
         interval, colour = member.scores.balanced_accuracy, line(place)["color"]
         if interval.low is not None:

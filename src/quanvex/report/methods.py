@@ -18,6 +18,7 @@ def methods(run: Run, experiment: ExperimentResult) -> str:
         _data(run),
         *(note.text for note in run.notes if note.kind != NoteKind.USER),
         *(finding.text for finding in run.audit if finding.kind == NoteKind.SIMILAR_IDS),
+        _share(plan),
         experiment.methods,
         *(branch.describe(run.reading.window_of(branch.modality)) for branch in plan.branches),
         f"The head, with {model.weight_counts.head:,} trained weights, was: {plan.describe_head()}.",
@@ -44,6 +45,15 @@ def _data(run: Run) -> str:
             kept = f"All images of a {run.patient_word} and all detected copies"
         apart = f"{kept} of an image were kept on one side of every split, including the validation split"
     return f"We used {len(run.samples):,} samples {source} ({classes}), with {run.split_method}. {apart}."
+
+
+def _share(plan: Plan) -> str:
+    if plan.train_share == 1:
+        return ""
+    return (
+        f"In each fold, only {100 * plan.train_share:g}% of each class's training and validation groups were used, "
+        "and at least one. The test samples were unchanged."
+    )
 
 
 def _control(control: MemberResult, of_model: Plan) -> str:

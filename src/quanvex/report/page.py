@@ -13,6 +13,7 @@ from quanvex.circuits.drawing import draw
 from quanvex.errors import QuanvexError
 from quanvex.report import cells, figures, sentences, tables
 from quanvex.report.html import render
+from quanvex.report.learning_curve import curve_figure, curve_table
 from quanvex.report.sheets import Sheet, make_sheet
 from quanvex.study.run import Run
 
@@ -42,6 +43,9 @@ def report_page(run: Run, sheets: Sequence[Sheet] = ()) -> str:
     with figures.style():
         sheets = sheets or [make_sheet(run, experiment) for experiment in run.experiments[:MOST_SECTIONS]]
         sections = [_section(sheet, run.classes) for sheet in sheets[:MOST_SECTIONS]]
+        curves = [
+            (curve.title, figures.inline(curve_figure(curve)), curve_table(curve)) for curve in run.learning_curves
+        ]
     counts, headlines = run.class_counts, run.experiments if len(run.experiments) <= _MOST_ANSWERS else []
     return render(
         "report.html",
@@ -50,6 +54,7 @@ def report_page(run: Run, sheets: Sequence[Sheet] = ()) -> str:
         patients=sentences.patients(run),
         overview=tables.answers({experiment.title: experiment for experiment in run.experiments}),
         sections=sections,
+        curves=curves,
         cautions=sentences.cautions(run),
         classes=pd.DataFrame({"Class": list(counts), "Samples": map(cells.number, counts.values())}),
         folds=tables.folds(run.fold_sizes),

@@ -57,6 +57,10 @@ def limits(run: Run) -> list[str]:
                 f"The frozen layers of {experiment.recipe} have one draw of random weights for all seeds, so the "
                 "intervals leave out its luck."
             )
+        if model.plan.train_share < 1:
+            lines.append(
+                "Each share of the training patients is one draw for all seeds, whose luck the intervals leave out."
+            )
         if model.plan.left_in:
             lines.append(
                 f"A quantum layer of {experiment.recipe} could not be converted. It ran in "
@@ -134,6 +138,11 @@ def remarks(experiment: ExperimentResult, classes: list[str]) -> list[str]:
         facts, norm, uncertainty = [], member.kept_norm, member.uncertainty
         if member.plan.decision or member is experiment.model:
             facts.append(member.rule.describe(classes))
+        if member is experiment.model and (shares := member.shares) and len(shares) > 1:
+            experts = zip(("the regression", "the poolings", "the CNNs"), shares, strict=False)
+            facts.append(
+                f"blends its experts by {listing(f'{share:.0%} for {name}' for name, share in experts)} on average"
+            )
         if norm:
             facts.append(f"keeps {norm.mean:.1%} of the state's norm within its cutoff (at least {norm.least:.1%})")
         if uncertainty:

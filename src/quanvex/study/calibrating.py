@@ -22,19 +22,23 @@ class FittedRule(NamedTuple):
     positives: int | None = None
 
 
-def rows_to_calibrate(plan: Plan, samples: Samples, fold: Fold) -> np.ndarray:
-    """Return the validation rows, and then training rows of each class that they lack, if a shift needs those."""
-    rows = [fold.val]
+def rows_to_calibrate(plan: Plan, samples: Samples, fold: Fold, held_out: np.ndarray) -> np.ndarray:
+    """Return the validation rows, and then the training rows that the front end has `held_out`.
+
+    If a shift needs a class that those lack, other training rows of it follow.
+    """
+    rows = [fold.val, held_out]
     if plan.shifts_classes:
-        for label in np.setdiff1d(samples.labels[fold.train], samples.labels[fold.val]):
+        for label in np.setdiff1d(samples.labels[fold.train], samples.labels[np.concatenate(rows)]):
             of_class = fold.train[samples.labels[fold.train] == label]
             rows.append(thinned(of_class, _MOST_BORROWED))
     return np.concatenate(rows)
 
 
-def calibrate(calibration: Calibration, logits: Tensor, plan: Plan, samples: Samples, fold: Fold) -> FittedRule:
+def calibrate(
+    calibration: Calibration, logits: Tensor, rows: np.ndarray, plan: Plan, samples: Samples, fold: Fold
+) -> FittedRule:
     """Fit the calibration to the logits of the `rows_to_calibrate`, and return the rule that goes with it."""
-    rows = rows_to_calibrate(plan, samples, fold)
     labels, groups = samples.labels[rows], samples.groups[rows]
     if not plan.shifts_classes:
         calibration.fit(logits, labels, prevalence=None)

@@ -107,12 +107,12 @@ def _of_tuning(probes: Probes, task: TuningTask) -> CostEstimate:
     workspace, trial = probes.workspace, probes.tuning(task)
     seconds = len(workspace.samples) * trial.seconds_a_prediction
     if not task.trained(workspace):
-        seconds += _expected_epochs(task.tuning.learner) * trial.seconds_an_epoch(workspace.splits.folds[task.fold])
+        seconds += _expected_epochs(task.tuning.learner) * trial.seconds_an_epoch(workspace.fold(task.fold, task.share))
     return CostEstimate(seconds, _feature_bytes([task.branch], len(workspace.samples)), trial.weight_bytes)
 
 
 def _of_head(probes: Probes, task: HeadTask) -> CostEstimate:
-    fold, trial, learner = probes.workspace.splits.folds[task.fold], probes.head(task), task.plan.learner
+    fold, trial, learner = probes.workspace.fold(task.fold, task.plan.train_share), probes.head(task), task.plan.learner
     seconds = _SECONDS_A_TASK + trial.seconds_to_solve + (len(fold.val) + len(fold.test)) * trial.seconds_a_prediction
     if isinstance(learner, Descent):
         seconds += _expected_epochs(learner) * trial.seconds_an_epoch(fold)

@@ -113,6 +113,8 @@ class TaskRecord(BaseModel):
     prevalence: list[float] | None = None  # that its probabilities were calibrated to
     threshold: float | None = None
     positives: int | None = None  # the positive groups on which the threshold was chosen
+    learned_from: int | None = None  # the number of its fold's training and validation samples
+    shares: list[float] | None = None  # of a committee's experts
     tunings: list[str] = []  # the keys of the tasks that trained a head's front ends
 
     @property

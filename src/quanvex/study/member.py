@@ -162,6 +162,18 @@ class MemberResult(ScoredModel):
         return min(counts, default=None)
 
     @property
+    def learned_from(self) -> float | None:
+        """Count a fold's training and validation samples, as a mean over the folds, if the run recorded them."""
+        counts = [record.learned_from for record in self.heads[0] if record.learned_from]
+        return float(np.mean(counts)) if counts else None
+
+    @property
+    def shares(self) -> list[float] | None:
+        """Return the mean share of each expert in the blend of its committee, if it has one."""
+        shares = [record.shares for record in _flat(self.tunings) if record.shares]
+        return np.mean(shares, axis=0).tolist() if shares else None
+
+    @property
     def circuit_travel(self) -> float | None:
         """Return the mean distance, in radians, that training moved a weight of its circuits, if any trained."""
         records = _flat(self.heads + self.tunings)

@@ -21,6 +21,7 @@ from quanvex.stats.comparison import BETTER, WORSE, Comparison, points
 from quanvex.stats.predictions import Predictions
 from quanvex.stats.resampling import Scores
 from quanvex.study.folder import RunFolder
+from quanvex.study.learning_curve import LearningCurve, learning_curves
 from quanvex.study.manifest import Experiment, StoredMember
 from quanvex.study.member import MemberResult, answers
 from quanvex.study.results import ExperimentResult
@@ -160,12 +161,17 @@ class Run:
         return {experiment.title: str(experiment.verdict) for experiment in self.experiments}
 
     @property
+    def learning_curves(self) -> list[LearningCurve]:
+        """Return a curve for each model that was trained on several shares of the training patients."""
+        return learning_curves(self.experiments)
+
+    @property
     def table(self) -> pd.DataFrame:
         """Return the table of scores that the command line prints, as text."""
         rows = []
-        is_alone = all(experiment.is_baseline for experiment in self.experiments)
+        tested = {id(baseline.predictions) for experiment in self.experiments for baseline in experiment.baselines}
         for experiment in self.experiments:
-            if experiment.is_baseline and not is_alone:  # It is listed with each model that was tested against it.
+            if id(experiment.model.predictions) in tested:  # It is listed with each model that was tested against it.
                 continue
             for member in [experiment.model, *experiment.rivals]:
                 comparison = experiment.comparisons.get(member.name)
@@ -231,6 +237,7 @@ class Run:
             "models": models,
             "comparisons": comparisons,
             "seed_tests": seed_tests,
+            "learning_curves": [curve.as_dict() for curve in self.learning_curves],
             "last_command_seconds": self.seconds,
         }
 
@@ -279,7 +286,7 @@ def _baselines_for(
         return []
     baselines = []
     for experiment, (first, *_) in zip(experiments, members, strict=True):
-        if first.role == "baseline":
+        if first.role == "baseline" and first.plan.train_share == own[0].plan.train_share:
             name = titled(experiment.recipe, experiment.variant)
             if any(member.name == name for member in own):
                 name += " (your module)"
@@ -358,6 +365,8 @@ def _member_json(experiment: ExperimentResult, member: MemberResult) -> dict[str
         },
         "confusion": member.confusion.tolist(),
     }
+    if member.shares:
+        content["shares"] = member.shares
     if member.kept_norm:
         content["kept_norm"] = asdict(member.kept_norm)
     if member.uncertainty:

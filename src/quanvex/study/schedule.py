@@ -13,7 +13,7 @@ from quanvex.models.keys import key_form
 from quanvex.models.layers import build_frozen, build_pretrained
 from quanvex.models.plan import Branch
 from quanvex.models.saved import FORMAT, save_weights, weights_path
-from quanvex.nn import Backbone
+from quanvex.nn import Backbone, Committee
 from quanvex.study.agenda import Task
 from quanvex.study.manifest import Experiment, Manifest, StoredMember
 from quanvex.study.tasks import FeatureTask, HeadTask, TuningTask, cached_features
@@ -37,7 +37,9 @@ class PendingTasks:
         layers = [layer for task in self.features for layer in task.branch.frozen]
         layers += [layer for task in self.tunings for layer in task.tuning.layers]
         layers += [layer for task in self.heads for layer in task.plan.head]
-        backbones = {layer.model_dump_json(): layer for layer in layers if layer.is_a(Backbone)}
+        backbones = {
+            layer.model_dump_json(): layer for layer in layers if layer.is_a(Backbone) or layer.is_a(Committee)
+        }
         with torch.random.fork_rng(devices=[]):
             for backbone in backbones.values():
                 build_pretrained([backbone])
@@ -60,8 +62,7 @@ def as_stored(manifest: Manifest, asked: Experiment) -> Experiment:
             continue
         if stored.trains_as(asked):
             return _reworded(stored, asked)
-        is_older = stored.format < FORMAT and migrate.same_settings(stored.settings, asked.settings)
-        if is_older and _same_model(stored, asked, manifest):
+        if stored.format < FORMAT and _same_model(stored, asked, manifest):
             return stored
     for stored in manifest.experiments:
         if stored.is_named != asked.is_named and stored.trains_as(asked):
@@ -93,7 +94,12 @@ def _same_model(stored: Experiment, asked: Experiment, manifest: Manifest) -> bo
     )
     if stored.code_digest != asked.code_digest or stored_differences != asked_differences:
         return False
-    return migrate.same_plan(stored.plans[""], asked.plans[""], format_1=manifest.reading.format_1)
+    plans = stored.plans[""], asked.plans[""]
+    if stored.recipe == "hybrid" and stored.code_digest is None and stored.format < 5:
+        return migrate.same_hybrid(stored.settings, asked.settings, *plans)
+    return migrate.same_settings(stored.settings, asked.settings) and migrate.same_plan(
+        *plans, format_1=manifest.reading.format_1
+    )
 
 
 def _reworded(stored: Experiment, asked: Experiment) -> Experiment:

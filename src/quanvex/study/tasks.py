@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from quanvex.arrays import is_intact
 from quanvex.data.cache import is_cached, shards, store
 from quanvex.data.decoding import pixels
+from quanvex.data.splits import Fold
 from quanvex.data.survey import unchanged
 from quanvex.data.thinning import thinned
 from quanvex.errors import DivergedError
@@ -27,7 +28,7 @@ from quanvex.models.network import Classifier, as_tensor, joined
 from quanvex.models.plan import Branch, Plan, Tuning
 from quanvex.models.saved import arrays_of, as_state, load_weights, save_weights, weights_path
 from quanvex.models.trust import Origin
-from quanvex.nn import BayesianLinear, QuantumLayer
+from quanvex.nn import BayesianLinear, Committee, QuantumLayer
 from quanvex.nn.fitted import fit_in_turn
 from quanvex.nn.swapping import quantum_layers
 from quanvex.study.calibrating import calibrate, rows_to_calibrate
@@ -35,9 +36,10 @@ from quanvex.study.manifest import TaskRecord
 from quanvex.study.workspace import Workspace
 from quanvex.training.descent import infer
 from quanvex.training.devices import seeded
-from quanvex.training.learner import FoldData, History, Inputs
+from quanvex.training.learner import FoldData, HeldOut, History, Inputs
 
 MOST_ROWS_TO_FIT = 20_000
+_HELD_OUT = ("held-out rows", "held-out outputs")  # among the arrays of a tuning's result
 _MOST_THREADS = 8  # More gain little on the batch of a tuning.
 ROWS_TO_FIT_A_FRONT = 100  # Each of them holds hundreds of tokens.
 
@@ -126,10 +128,13 @@ class TuningTask:
     fold: int
     fold_key: str
     seed: int = 0  # The front end that all seeds share is that of seed 0.
+    share: float = 1.0  # of the fold's groups
 
     @functools.cached_property
     def key(self) -> str:
         shared = digest(self.fold_key, key_form(self.branch))
+        if self.share < 1:
+            shared = digest(shared, self.share)
         return digest(shared, self.seed) if self.seed else shared
 
     @property
@@ -174,7 +179,7 @@ class TuningTask:
 
     def run(self, workspace: Workspace) -> None:
         """Train the layers, unless the run has them and only the cache has lost their features."""
-        learner, device, start = self.tuning.learner, workspace.device, time.perf_counter()
+        device, start = workspace.device, time.perf_counter()
         workspace.release("frozen")
         inputs = workspace.features(self.branch)
         with seeded(device, f"tuning {self.seed}" if self.seed else "tuning", self.fold):
@@ -184,20 +189,42 @@ class TuningTask:
             else:
                 layers = self._train(workspace, inputs, start)
         with seeded(device, "tuned features", self.fold):
-            every_row = np.arange(len(workspace.samples))
-            features = infer(layers, inputs, every_row, device, learner.batch_size)
-        store(self.features_file(workspace), features.numpy())
+            features = self._features(workspace, layers, inputs)
+        store(self.features_file(workspace), features)
+
+    def held_out(self, workspace: Workspace) -> HeldOut | None:
+        """Return the rows that parts of the trained layers did not learn from, if the learner kept any."""
+        arrays, _ = workspace.folder.load_result(self.key)
+        return HeldOut(*(arrays[name] for name in _HELD_OUT)) if _HELD_OUT[0] in arrays else None
+
+    def _features(self, workspace: Workspace, layers: nn.Module, inputs: Inputs) -> np.ndarray:
+        """Return what the layers make of each sample. Beside held-out rows, those that no head reads stay zero."""
+        samples, held_out, batch_size = workspace.samples, self.held_out(workspace), self.tuning.learner.batch_size
+        if held_out is None:
+            return infer(layers, inputs, np.arange(len(samples)), workspace.device, batch_size).numpy()
+        fold = workspace.fold(self.fold, self.share)
+        of_other_classes = fold.train[~np.isin(samples.labels[fold.train], samples.labels[held_out.rows])]
+        rows = np.concatenate([fold.test, of_other_classes])
+        features = np.zeros((len(samples), held_out.outputs.shape[1]), np.float32)
+        features[held_out.rows] = held_out.outputs
+        features[rows] = infer(layers, inputs, rows, workspace.device, batch_size).numpy()
+        return features
 
     def _train(self, workspace: Workspace, inputs: Inputs, start: float) -> nn.Sequential:
-        fold, device = workspace.splits.folds[self.fold], workspace.device
+        fold, device = workspace.fold(self.fold, self.share), workspace.device
         layers = build_pretrained(self.tuning.layers)
         some_rows = thinned(fold.train, ROWS_TO_FIT_A_FRONT)
         fit_in_turn(layers.to(device), inputs(some_rows).to(device))
         head = build_pretrained(self.tuning.head)
-        data = _fold_data(workspace, self.fold, inputs)
+        data = _fold_data(workspace, fold, inputs)
         first_angles = _trained_angles(layers)
         history = self.tuning.learner.fit(nn.Sequential(layers, head), data)
-        workspace.folder.save_result(self.key, arrays_of(head), _record(history, layers, first_angles, start))
+        arrays, record = arrays_of(head), _record(history, layers, first_angles, start)
+        if history.held_out:
+            arrays |= dict(zip(_HELD_OUT, [history.held_out.rows, history.held_out.outputs], strict=True))
+        if len(layers) and isinstance(committee := layers[-1], Committee):
+            record = record.model_copy(update={"shares": committee.shares.tolist()})
+        workspace.folder.save_result(self.key, arrays, record)
         save_weights(layers, self.weights_file(workspace))
         return layers
 
@@ -226,7 +253,9 @@ class HeadTask:
     def tunings(self) -> dict[int, TuningTask]:
         """Return the tasks that train this model's front ends, by the place of their branch."""
         return {
-            place: TuningTask(branch, self.fold, self.fold_key, self.seed if branch.tuning.per_seed else 0)
+            place: TuningTask(
+                branch, self.fold, self.fold_key, self.seed if branch.tuning.per_seed else 0, self.plan.train_share
+            )
             for place, branch in enumerate(self.plan.branches)
             if branch.tuning
         }
@@ -253,17 +282,18 @@ class HeadTask:
         return fronts_trained and is_intact(workspace.folder.result_file(self.key))
 
     def run(self, workspace: Workspace) -> None:
-        plan, fold, start = self.plan, workspace.splits.folds[self.fold], time.perf_counter()
+        plan, fold, start = self.plan, workspace.fold(self.fold, self.plan.train_share), time.perf_counter()
         device, batch_size = workspace.device, plan.descent.batch_size
         workspace.release("frozen")
         tunings = [task.key for task in self.tunings.values()]
-        before_head = self.fold_key, tunings, plan.model_dump(include={"branches", "fitted"})
-        fitted, inputs = workspace.hold("fitted", before_head, lambda: self._fitted_inputs(workspace))
+        before_head = self.fold_key, tunings, plan.model_dump(include={"branches", "fitted", "train_share"})
+        held_out, own_fold = self._held_out_rows(workspace, fold)
+        fitted, inputs = workspace.hold("fitted", before_head, lambda: self._fitted_inputs(workspace, own_fold.train))
         with seeded(device, self.seed, self.fold):
             classifier = Classifier(plan, len(workspace.samples.classes))
             classifier.fitted, head = fitted, classifier.head
             load_pretrained(head)
-            data = replace(_fold_data(workspace, self.fold, inputs), tuning_head=lambda: self._tuning_head(workspace))
+            data = replace(_fold_data(workspace, own_fold, inputs), tuning_head=lambda: self._tuning_head(workspace))
             first_angles = _trained_angles(head)
             try:
                 history = plan.learner.fit(head, data)
@@ -271,23 +301,32 @@ class HeadTask:
                 raise DivergedError(f"Could not train {self.label}. {error}") from error
         # These numbers are reported, so they are in float32 however the head was trained.
         with seeded(device, "shots", self.seed, self.fold):
-            calibrating = rows_to_calibrate(plan, workspace.samples, fold)
+            calibrating = rows_to_calibrate(plan, workspace.samples, fold, held_out)
             val_logits = infer(head, inputs, calibrating, device, batch_size)
             with _watching(head) as watched:
                 test_logits = infer(head, inputs, fold.test, device, batch_size)
-        rule = calibrate(classifier.calibration, val_logits, plan, workspace.samples, fold)
+        rule = calibrate(classifier.calibration, val_logits, calibrating, plan, workspace.samples, fold)
         if self.saved:
             save_weights(classifier, weights_path(workspace.folder.models, self.key))
         arrays = {name: torch.cat(batches).cpu().numpy() for name, batches in watched.items()}
         arrays["probabilities"] = classifier.calibration(test_logits).numpy()
-        record = _record(history, head, first_angles, start, tunings=tunings, **rule._asdict())
+        more = {"tunings": tunings, "learned_from": len(fold.train) + len(fold.val)} | rule._asdict()
+        record = _record(history, head, first_angles, start, **more)
         workspace.folder.save_result(self.key, arrays, record)
+
+    def _held_out_rows(self, workspace: Workspace, fold: Fold) -> tuple[np.ndarray, Fold]:
+        """Return the training rows that the front ends have held out, and the fold that the head learns from."""
+        kept = [held_out.rows for task in self.tunings.values() if (held_out := task.held_out(workspace))]
+        if not kept:
+            return fold.train[:0], fold
+        rows = functools.reduce(np.intersect1d, kept, fold.train)
+        return rows, replace(fold, train=rows if len(rows) > 1 else np.concatenate([rows, fold.val]))
 
     def _tuning_head(self, workspace: Workspace) -> tuple[dict[str, Tensor], History]:
         arrays, record = workspace.folder.load_result(self.tunings[0].key)
-        return as_state(arrays), record.history
+        return as_state({name: array for name, array in arrays.items() if name not in _HELD_OUT}), record.history
 
-    def _fitted_inputs(self, workspace: Workspace) -> tuple[nn.Sequential, Inputs]:
+    def _fitted_inputs(self, workspace: Workspace, train: np.ndarray) -> tuple[nn.Sequential, Inputs]:
         """Fit the plan's scalers and reducers to the fold, and return them with what they make of each sample."""
         sources: list[Inputs] = []
         for place, branch in enumerate(self.plan.branches):
@@ -301,7 +340,7 @@ class HeadTask:
 
         if not self.plan.fitted:
             return nn.Sequential(), features
-        train, every_row = workspace.splits.folds[self.fold].train, np.arange(len(workspace.samples))
+        every_row = np.arange(len(workspace.samples))
         with seeded(torch.device("cpu"), "fitted", self.fold), torch.no_grad():
             fitted = build_frozen(self.plan.fitted)
             fit_in_turn(fitted, features(thinned(train, MOST_ROWS_TO_FIT)))
@@ -314,11 +353,11 @@ def cached_features(workspace: Workspace, branch: Branch) -> Hashable:
     return workspace.cache_of(branch).folder, branch.modality
 
 
-def _fold_data(workspace: Workspace, number: int, inputs: Inputs) -> FoldData:
-    fold, labels = workspace.splits.folds[number], np.full(len(workspace.samples), -1)
+def _fold_data(workspace: Workspace, fold: Fold, inputs: Inputs) -> FoldData:
+    labels = np.full(len(workspace.samples), -1)
     for rows in (fold.train, fold.val):
         labels[rows] = workspace.samples.labels[rows]
-    return FoldData(inputs, labels, fold.train, fold.val, workspace.device)
+    return FoldData(inputs, labels, fold.train, fold.val, workspace.device, groups=workspace.samples.families)
 
 
 def _trained_angles(module: nn.Module) -> np.ndarray:

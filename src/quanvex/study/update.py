@@ -51,6 +51,7 @@ def problem_of(samples: Samples, precision: Precision, positive: str | None = No
         list(samples.modalities),
         reading=samples.reading,
         precision=precision,
+        image_side=int(samples.dataset.images[["width", "height"]].max(axis=1).median()),
         positive=find_positive(samples.classes, positive),
         **more,
     )

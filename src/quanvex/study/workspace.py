@@ -10,7 +10,7 @@ import torch
 
 from quanvex.data.cache import CachedRows, ImageCache, cache_folder, pixel_cache
 from quanvex.data.samples import Samples
-from quanvex.data.splits import Splits
+from quanvex.data.splits import Fold, Splits, with_share
 from quanvex.data.survey import image_keys
 from quanvex.files import digest
 from quanvex.machine import count_cores, return_freed_memory
@@ -44,6 +44,10 @@ class Workspace:
         """Leave out what a worker does not need."""
         dataset = replace(self.samples.dataset, thumbnails=np.empty(0), label_table=None)
         return vars(self) | {"_held": {}, "samples": replace(self.samples, dataset=dataset)}
+
+    def fold(self, number: int, share: float = 1.0) -> Fold:
+        """Return a fold, with this share of its training and validation groups."""
+        return with_share(self.samples, self.splits.folds[number], share)
 
     def image_keys(self, branch: Branch) -> list[str]:
         """Return the cache's key of the image that each sample gives this branch."""

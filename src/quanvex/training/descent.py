@@ -25,6 +25,7 @@ from quanvex.training.wide_input import with_wide_input_fused
 Optimiser = Literal["adam", "sgd", "adaptive", "adaptive-printed"]
 
 _VALUES_IN_CACHE, _LEAST_ROWS = 2_000_000, 4  # A batch of large inputs is slower for each than a few of them.
+_ANCHOR_ROWS = 64
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 _OPTIMISER_NAMES = {
     "adam": "Adam",
@@ -59,6 +60,8 @@ class Descent(Learner):
         keep: The epoch that is kept is the best at this on the validation rows, or the "last".
         patience: Training stops after so many epochs without a better one.
         mixed_precision: Whether to train in bfloat16, where the processor is fast at it. Predictions are in float32.
+        anchor: The weight, counted in training rows, of a prior that the head's logits are its first inputs. It is the
+            mean squared difference between them, on training rows with noise added.
         norms_from_data: Whether batch norms start from the first batches' statistics. Quanvex sets this for CT on
             a fixed scale, which varies so little that the usual variance of 1 takes a hundred steps to forget.
     """
@@ -78,6 +81,7 @@ class Descent(Learner):
     patience: int | None = None
     mixed_precision: bool = False
     norms_from_data: bool = False
+    anchor: float = Field(default=0.0, ge=0)
 
     def describe(self) -> str:
         name, details = _OPTIMISER_NAMES[self.optimiser], [f"learning rate {self.learning_rate:g}"]
@@ -96,6 +100,8 @@ class Descent(Learner):
             details.append("classes weighted equally")
         if self.smoothing:
             details.append(f"label smoothing {self.smoothing:g}")
+        if self.anchor:
+            details.append(f"with a pull towards the front end's logits that weighs as {self.anchor:g} samples")
         if self.mixed_precision:
             details.append("in bfloat16 if the processor has it")
         epochs = f"{self.epochs} epochs"
@@ -224,9 +230,17 @@ class Descent(Learner):
         for batch, targets, weights in zip(*batches, strict=True):
             for norm in norms:  # This gives a plain mean of the first ten batches, and then PyTorch's moving one.
                 norm.momentum = max(0.1, 1 / (1 + int(norm.num_batches_tracked or 0)))
+            inputs = data.inputs(batch).to(device)
+            if self.anchor:
+                nearby = inputs[torch.randint(len(batch), (_ANCHOR_ROWS,))]
+                inputs = torch.cat([inputs, nearby + torch.randn_like(nearby)])
             with mixed_precision(device, self.mixed_precision):
-                logits = model(data.inputs(batch).to(device)).float()
+                outputs = model(inputs).float()
+            logits = outputs[: len(batch)] if self.anchor else outputs
             loss = self._loss(logits, targets, weights)
+            if self.anchor:
+                departure = (outputs - inputs[:, : outputs.shape[1]]).var(1, correction=0).mean()
+                loss = (len(rows) * loss + self.anchor * departure) / (len(rows) + self.anchor)
             if penalties:
                 loss = loss + sum(penalty() for penalty in penalties) / len(rows)  # type: ignore[operator]
             optimiser.zero_grad()

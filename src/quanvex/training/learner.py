@@ -27,6 +27,14 @@ class Epoch:
     seconds: float
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """What tuned layers make of some training and validation rows, through parts that did not learn from them."""
+
+    rows: np.ndarray
+    outputs: np.ndarray
+
+
 @dataclass(frozen=True)
 class History:
     """How the fitting of one head went."""
@@ -34,6 +42,7 @@ class History:
     epochs: list[Epoch]
     kept: int  # the epoch whose weights the head has, counted from 1
     diverged: bool  # after at least one good epoch
+    held_out: HeldOut | None = None  # If there are such rows, a head learns from them alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +56,7 @@ class FoldData:
     device: torch.device
     # This returns the weights and the history of the head that the first branch was tuned under.
     tuning_head: Callable[[], tuple[dict[str, Tensor], History]] | None = None
+    groups: np.ndarray | None = None  # for every sample
 
 
 class Learner(BaseModel):

@@ -12,6 +12,7 @@ from quanvex.outputs import Outputs
 from quanvex.report import figures
 from quanvex.report.exports import export
 from quanvex.report.html import render
+from quanvex.report.learning_curve import curve_figure, curve_table
 from quanvex.report.page import MOST_SECTIONS, report_page
 from quanvex.report.sheets import make_sheet
 from quanvex.report.side_by_side import side_by_side
@@ -54,6 +55,9 @@ def _report_one(run: Run, exports: Outputs) -> Path:
         folder = f"{number}-{_NOT_IN_FILE_NAMES.sub('-', sheet.experiment.recipe).rstrip('.')}/"
         export(exports, sheet.tables, sheet.figures, folder)
         exports.write(f"{folder}methods.txt", f"{sheet.experiment.title}\n\n{sheet.methods}\n")
+    for number, curve in enumerate(run.learning_curves, start=1):
+        name = f"learning-curve-{number}"
+        export(exports, {name: curve_table(curve)}, {name: curve_figure(curve)})
     return page
 
 

@@ -10,13 +10,16 @@ import pandas as pd
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.sources import DataSource
+from quanvex.errors import QuanvexError
 from quanvex.images.intensity import Window
+from quanvex.models.settings import plain_spelling
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
 from quanvex.report import cells, tables
 from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
+from quanvex.study.learning_curve import SHARE
 from quanvex.study.request import PathText, RecipeChoice, check_protocol, checked_seeds, read_request
 from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
@@ -59,6 +62,7 @@ class TrainOptions(TypedDict):
     circuit: NotRequired[BaseCircuit | PathText | None]
     settings: NotRequired[Mapping[str, Any] | None]
     config: NotRequired[PathText | None]
+    train_share: NotRequired[float | Iterable[float] | None]
     seeds: NotRequired[Iterable[int]]
     folds: NotRequired[int | None]
     protocol: NotRequired[str]
@@ -90,6 +94,7 @@ def train(
     circuit: BaseCircuit | PathText | None = None,
     settings: Mapping[str, Any] | None = None,
     config: PathText | None = None,
+    train_share: float | Iterable[float] | None = None,
     seeds: Iterable[int] = (0, 1, 2),
     folds: int | None = None,
     protocol: str = "honest",
@@ -120,6 +125,7 @@ def train(
         circuit: Your own circuit, a ready circuit's name or a circuit file.
         settings: The recipe's settings, as `quanvex models` lists them. A list of values makes a grid.
         config: A TOML file with settings, which `settings` overrides.
+        train_share: The share of the training patients to learn from. Several give a learning curve.
         seeds: The seeds to train with. A verdict needs three.
         folds: The number of folds of a cross-validation, in place of any that the data supplies.
         protocol: "honest" for a patient-level split, or "paper" for the split by image of the recipe's paper.
@@ -158,7 +164,7 @@ def train(
         find_recipe,
         model,
         circuit=circuit,
-        settings=settings,
+        settings=_with_shares(settings or {}, train_share),
         config=config,
         patient_pattern=patient_pattern,
         window=window,
@@ -196,6 +202,14 @@ def train(
     preflight.check(reporter)
     with Executor(jobs, cluster, reporter) as executor:
         return update.apply(executor, reporter, started, write_pages if report else None)
+
+
+def _with_shares(settings: Mapping[str, Any], shares: Any) -> Mapping[str, Any]:
+    if shares is None:
+        return settings
+    if SHARE in map(plain_spelling, settings):
+        raise QuanvexError("The training share is given twice, on its own and among the settings. Give it once.")
+    return {**settings, SHARE: list(shares) if isinstance(shares, Iterable) and not isinstance(shares, str) else shares}
 
 
 def _dry_run(update: RunUpdate, preflight: Preflight) -> DryRun:
