@@ -41,7 +41,8 @@ from quanvex.recipes.shared import front_descent, photograph, rate_and_batch_siz
 _SETTINGS_OF_EFFORT: dict[str, dict[str, Any]] = {"quick": {"image_size": 112}, "thorough": {"backbone": "dinov2-base"}}
 _MEMBERS = {"quick": 1, "default": 2, "thorough": 3}
 _LEAST_STEPS = 200  # With fewer, a small set would be left half-trained.
-_MOST_MIRRORED = 2000  # samples. On more, the mirror image doubles the backbone's time for no measurable gain.
+# With more samples than this, the mirror image gains nothing for twice the backbone's time, and a higher rate does.
+_LARGE_SET = 2000
 _CNN_SIDE = 64
 _CNN_SAMPLES = (500, 24_000)  # the fewest samples for a CNN, and the most over all the front ends of a study
 # The circuit starts near its linear range, where it cannot fold the order of confident cases that an AUC rests on.
@@ -138,6 +139,8 @@ class Hybrid(qx.Recipe):
         epochs = self.front_epochs or _epochs_for(self._samples(problem), least_epochs, 40)
         # Label smoothing gains accuracy, but spoils the order of confident cases, by which two classes are judged.
         learner = front_descent(epochs, 32, weight_decay=0.05, smoothing=0.0 if classes == 2 else 0.1)
+        if self._samples(problem) > _LARGE_SET:
+            learner = learner.model_copy(update={"learning_rate": 2 * learner.learning_rate})
         options: dict[str, Any] = {"weights": self.weights, "two_depths": True}
         if self.fine_tune:
             network = backbone(
@@ -149,7 +152,7 @@ class Hybrid(qx.Recipe):
             tuning = Tuning(layers=layers, head=[layer(qx.nn.Leading, classes)], learner=learner)
             return Branch(preprocessing=preprocessing, tuning=tuning)
 
-        views = 2 if problem.samples <= _MOST_MIRRORED and self.effort != "quick" else 1
+        views = 2 if problem.samples <= _LARGE_SET and self.effort != "quick" else 1
         pixels = _CNN_SIDE if self._has_cnns(problem) else 0
         frozen = [layer(qx.nn.WithMirror)] if views == 2 else []
         frozen.append(backbone(self.backbone, self.image_size, pixels=pixels or None, **options))

@@ -20,7 +20,7 @@ from quanvex.models.keys import key_form
 from quanvex.models.layers import Layer, build, build_frozen
 from quanvex.models.network import as_tensor
 from quanvex.models.plan import Branch, Plan
-from quanvex.models.rehearsal import joined_shape, output_shape, output_width
+from quanvex.models.rehearsal import joined_shape, output_shape, output_width, rehearse_layers
 from quanvex.models.trust import blame
 from quanvex.study.tasks import FrozenStage, HeadTask, TuningTask
 from quanvex.study.workspace import Workspace
@@ -92,6 +92,8 @@ class Probes:
             row = cached_row(branch)
         if isinstance(plan.learner, SupportVectors):
             return self._of_kernel_machine(plan, plan.learner, row)
+        if not rehearse_layers(plan.head, (1, *row.shape)).trains:  # A reused head may only pick outputs.
+            return TrainingTrial(plan.descent, 0, 0, 0, 0)
         return self._trial(plan.head, row, plan.descent, threads=1)
 
     def _of_kernel_machine(self, plan: Plan, learner: SupportVectors, row: np.ndarray) -> TrainingTrial:

@@ -13,6 +13,7 @@ from scipy import special
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from quanvex.data.cache import shards
 from quanvex.data.splits import deal
 from quanvex.data.thinning import thinned
 from quanvex.nn import Committee
@@ -22,8 +23,9 @@ from quanvex.training.descent import Descent, infer
 from quanvex.training.learner import Epoch, FoldData, HeldOut, History
 
 _PARTS = 5  # of the training rows. The validation rows are one more.
-_COSTS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0)  # scikit-learn's C
+_COSTS = (3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1)  # scikit-learn's C
 _MOST_ROWS = 20_000  # to which the regression is fitted
+_ENOUGH_ROWS = 700  # held out, to choose the penalty on
 _CNN_RATE = 0.001
 _STEPS = 10  # into which the shares are cut
 _RESAMPLES = 200
@@ -54,8 +56,8 @@ class Blending(Descent):
             )
         return (
             "on the training and validation data together, cut by group into six parts. The regression's penalty was "
-            f"chosen by cross-validation over those. {members} The experts' shares were "
-            "those with the best AUC on the parts that were left out, as a mean over bootstrap resamples of their "
+            f"chosen by leaving parts out. {members} The experts' shares were "
+            "those with the best AUC on the parts that were left out, as a median over bootstrap resamples of their "
             "groups. Only those parts trained and calibrated the head"
         )
 
@@ -65,9 +67,11 @@ class Blending(Descent):
         start = time.perf_counter()
         rows, parts = _parts(data, data.groups)
         members = len(committee.poolings)
-        is_held_out = parts < members if members else np.ones(len(rows), bool)
+        enough_parts = 1 + np.searchsorted(np.cumsum(np.bincount(parts)), _ENOUGH_ROWS)
+        is_scored = parts < max(members, enough_parts)  # by the regression
+        is_held_out = parts < members if members else is_scored
         held_out = rows[is_held_out]
-        of_regression = _fit_regression(committee, data, rows, parts)
+        of_regression = _fit_regression(committee, data, rows, parts, is_scored)
         logits, history = [of_regression[is_held_out]], None
         cnn = self.model_copy(update={"epochs": self.cnn_epochs, "learning_rate": _CNN_RATE, "smoothing": 0.0})
         for learner, ensemble in zip([self, cnn], committee.ensembles, strict=False):
@@ -76,7 +80,10 @@ class Blending(Descent):
             history = history or histories[0]
 
         labels = data.labels[held_out]
-        factors = [_factor(of_regression, data.labels[rows]), *(_factor(scores, labels) for scores in logits[1:])]
+        factors = [
+            _factor(of_regression[is_scored], data.labels[rows[is_scored]]),
+            *(_factor(scores, labels) for scores in logits[1:]),
+        ]
         stacked = np.stack(logits, 1)
         committee.factors.copy_(torch.tensor(factors))
         calibrated = stacked * np.array(factors)[:, None]
@@ -108,19 +115,22 @@ def _fit_members(
     return logits - logits.mean(1, keepdims=True), histories
 
 
-def _fit_regression(committee: Committee, data: FoldData, rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """Fit the regression to all rows, at the best penalty. Return each row's logits from a fit without its part."""
+def _fit_regression(
+    committee: Committee, data: FoldData, rows: np.ndarray, parts: np.ndarray, is_scored: np.ndarray
+) -> np.ndarray:
+    """Fit the regression to all rows, at the best penalty. Return each scored row's logits without its part."""
     regression = committee.regression.cpu()
-    batches = np.array_split(rows, 1 + len(rows) // 8)
-    means = torch.cat([regression.mean_token(data.inputs(batch)) for batch in batches])
+    means = torch.empty(len(rows), regression.linear.in_features)
+    for batch in shards(len(rows), 8):  # A list of small results between large temporaries would fragment the heap.
+        means[batch] = regression.mean_token(data.inputs(rows[batch]))
     regression.standardise.fit(means)
     features, labels = regression.standardise(means).numpy(), data.labels[rows]
     logits = np.zeros((len(_COSTS), len(rows), committee.classes), np.float32)
-    for part in np.unique(parts):
+    for part in np.unique(parts[is_scored]):
         others = thinned(np.flatnonzero(parts != part), _MOST_ROWS)
         for place, (weight, bias) in enumerate(_path(features[others], labels[others], committee.classes, _COSTS)):
             logits[place, parts == part] = features[parts == part] @ weight.T + bias
-    balance = 1 / np.bincount(labels)[labels]
+    balance = is_scored / np.bincount(labels, is_scored).clip(1)[labels]
     losses = -special.log_softmax(logits, axis=2)[:, np.arange(len(rows)), labels] @ balance
     best, chosen = int(losses.argmin()), thinned(np.arange(len(rows)), _MOST_ROWS)
     weight, bias = _path(features[chosen], labels[chosen], committee.classes, _COSTS[: best + 1])[-1]
@@ -158,8 +168,8 @@ def _factor(logits: np.ndarray, labels: np.ndarray) -> float:
 def best_shares(logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return each expert's share of a blend of (samples, experts, classes) logits.
 
-    Each resample of the groups picks the shares with the best AUC, and the picks are averaged (Caruana et al.,
-    "Ensemble Selection from Libraries of Models"). So clear evidence gives one expert all, and none an even blend.
+    Each resample of the groups picks the shares with the best AUC, and each expert gets the median of its picks (after Caruana et al.,
+    "Ensemble Selection from Libraries of Models").
     """
     experts = logits.shape[1]
     steps = itertools.product(range(_STEPS, -1, -1), repeat=experts)
@@ -175,7 +185,8 @@ def best_shares(logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> n
                 areas += (wins / pairs)[:, side] @ weights[side] / weights[side].sum(0)
             areas -= wins.sum(1, keepdims=True) / pairs.sum()
     is_best = areas >= areas.max(0) - 1e-12
-    picked = (candidates.T @ (is_best / is_best.sum(0))).mean(1)
+    picked = np.median(candidates.T @ (is_best / is_best.sum(0)), axis=1) + 1e-9
+    picked /= picked.sum()
     return (len(labels) * picked + _PRIOR_ROWS * candidates[0]) / (len(labels) + _PRIOR_ROWS)
 
 
