@@ -12,7 +12,7 @@ import quanvex as qx
 from quanvex.data.splits import Fold
 from quanvex.files import digest
 from quanvex.models import migrate
-from quanvex.plans import Problem, output_shape
+from quanvex.plans import Problem, layer, output_shape
 from quanvex.report.page import report_page
 from quanvex.study.folder import RunFolder
 from quanvex.study.schedule import as_stored
@@ -133,7 +133,10 @@ def test_zeroed_files_of_format_1_are_noticed(stored):
 
 
 def test_a_convnext_from_a_timm_that_counted_the_stem_gets_its_stages_back():
-    new = qx.recipes.Hybrid(backbone="test_convnext", image_size=64).plan(Problem(["a", "b"], 100))
+    today = qx.recipes.Hybrid(backbone="test_convnext", image_size=64).plan(Problem(["a", "b"], 100))
+    (branch,) = today.branches
+    pool = layer("AttentionPool", *output_shape(branch.frozen, (3, 64, 64)), hidden=128, heads=4, kept=128)
+    new = today.changed(branches=[branch.changed(tuning=branch.tuning.changed(layers=[pool]))])
     plan = new.model_copy(deep=True)
     del plan.branches[0].frozen[1].arguments["stages"]
     assert migrate.with_stages(plan) == plan

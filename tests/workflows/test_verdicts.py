@@ -174,7 +174,7 @@ def test_seeds_reach_the_front_end_or_the_report_says_that_they_do_not(phantoms,
     shutil.rmtree(tmp_path / "tasks")  # The saved front ends of seed 1 must lie in `model/`.
     assert set(qx.load(tmp_path, variant=run.experiments[0].variant).predict(phantoms)["status"]) == {"ok"}
     text = methods(run, run.experiments[0])
-    for fact in ["AdamW", "cosine", "label smoothing 0.1", "mirrored view", "for each fold and seed", "Linear(512, 4)"]:
+    for fact in ["AdamW", "cosine", "label smoothing 0.1", "mirrored view", "for each fold and seed", "Linear(9, 4)"]:
         assert fact in text
     assert f"({run.experiments[0].twin.weight_counts.head:,} trained weights)" in text
 

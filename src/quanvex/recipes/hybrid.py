@@ -40,9 +40,10 @@ from quanvex.recipes.shared import front_descent, photograph, rate_and_batch_siz
 
 _SETTINGS_OF_EFFORT: dict[str, dict[str, Any]] = {"quick": {"image_size": 112}, "thorough": {"backbone": "dinov2-base"}}
 _MEMBERS = {"quick": 1, "default": 2, "thorough": 3}
-_LEAST_STEPS = 200  # With fewer, a small set would be left half-trained.
+_LEAST_STEPS, _LEAST_CNN_STEPS = 200, 600  # With fewer, a small set would be left half-trained.
 # With more samples than this, the mirror image gains nothing for twice the backbone's time, and a higher rate does.
 _LARGE_SET = 2000
+_MOST_EPOCHS = 40
 _CNN_SIDE = 64
 _CNN_SAMPLES = (500, 24_000)  # the fewest samples for a CNN, and the most over all the front ends of a study
 # The circuit starts near its linear range, where it cannot fold the order of confident cases that an AUC rests on.
@@ -136,7 +137,7 @@ class Hybrid(qx.Recipe):
         classes, preprocessing = len(problem.classes), photograph(self.image_size)
         grid = 16 if problem.samples <= 10_000 else 8  # A larger set gets fewer tokens, so that its cache stays small.
         least_epochs = 6 if problem.samples <= 30_000 else 4
-        epochs = self.front_epochs or _epochs_for(self._samples(problem), least_epochs, 40)
+        epochs = self.front_epochs or _epochs_for(self._samples(problem), _LEAST_STEPS, least_epochs)
         # Label smoothing gains accuracy, but spoils the order of confident cases, by which two classes are judged.
         learner = front_descent(epochs, 32, weight_decay=0.05, smoothing=0.0 if classes == 2 else 0.1)
         if self._samples(problem) > _LARGE_SET:
@@ -159,7 +160,7 @@ class Hybrid(qx.Recipe):
         frozen.append(layer(qx.nn.Tokens, views=views, grid=grid, rounded=True))
         shape = output_shape(frozen, preprocessing.shape)
         committee = layer(qx.nn.Committee, *shape, classes, _MEMBERS[self.effort], pixels=pixels, views=views)
-        cnn_epochs = _epochs_for(self._samples(problem), 5, 15) if pixels else 0
+        cnn_epochs = _epochs_for(self._samples(problem), _LEAST_CNN_STEPS, 5) if pixels else 0
         blending = Blending(**learner.model_dump(exclude={"kind"}), cnn_epochs=cnn_epochs)
         tuning = Tuning(layers=[committee], head=[layer(qx.nn.Leading, classes)], learner=blending)
         cached = {"frozen": frozen, "storage": "int8", "mixed_precision": self.precision == "auto"}
@@ -197,6 +198,6 @@ def _head_around(middle: list[Layer], inputs: int, outputs: int, branch: Branch,
     return [*projection, *middle, layer(qx.nn.Affine, scale=_GAIN), *dense(outputs, len(problem.classes))]
 
 
-def _epochs_for(samples: float, least: int, most: int) -> int:
+def _epochs_for(samples: float, steps: int, least: int) -> int:
     steps_an_epoch = math.ceil(0.7 * samples / 32)  # About 70% of the samples train each member.
-    return max(least, min(most, math.ceil(_LEAST_STEPS / steps_an_epoch)))
+    return max(least, min(_MOST_EPOCHS, math.ceil(steps / steps_an_epoch)))

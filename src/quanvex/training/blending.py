@@ -168,8 +168,8 @@ def _factor(logits: np.ndarray, labels: np.ndarray) -> float:
 def best_shares(logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return each expert's share of a blend of (samples, experts, classes) logits.
 
-    Each resample of the groups picks the shares with the best AUC, and each expert gets the median of its picks (after Caruana et al.,
-    "Ensemble Selection from Libraries of Models").
+    Each resample of the groups picks the shares with the best AUC, and each expert gets the median of its picks. That
+    follows the bagging of Caruana et al., "Ensemble Selection from Libraries of Models".
     """
     experts = logits.shape[1]
     steps = itertools.product(range(_STEPS, -1, -1), repeat=experts)
