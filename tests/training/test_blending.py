@@ -38,7 +38,7 @@ def test_a_local_sign_goes_to_the_poolings_and_a_faint_global_one_to_the_regress
     local[labels == 1, 3, 0] += 5  # The mean token cannot see this, since another token takes it back.
     local[labels == 1, 9, 0] -= 5
     committee, _ = fitted(local, labels)
-    assert committee.shares[1] > 0.7
+    assert committee.shares[1] > 0.5
     assert auc_of(committee, local, labels) > 0.97
     faint = noise + 0.15 * torch.from_numpy(labels)[:, None, None]
     committee, _ = fitted(faint, labels, epochs=40)

@@ -50,6 +50,12 @@ def test_stored_members_and_notes_get_the_roles_and_kinds_that_new_ones_have(sto
         recipe = qx.recipes.RECIPES[experiment.recipe]
         small = {"backbone": "test_resnet"} if "backbone" in recipe.model_fields else {}
         members = recipe(**small, image_size=16).members(Problem(["a", "b"], 100))
+        assert {(member.name, member.role) for member in experiment.members} <= {
+            (member.name, member.role) for member in members
+        }
+        if experiment.recipe == "hybrid":  # It keeps the words of the design that it was trained with.
+            assert "four attention heads" in experiment.methods
+            continue
         assert {(member.name, member.role, member.description) for member in experiment.members} <= {
             (member.name, member.role, member.description) for member in members
         }
@@ -172,3 +178,22 @@ def test_a_run_of_format_4_predicts_the_same_and_resumes(recipe, tmp_path):
     assert (run.positive, run.margin) == ("solid", 0.05)
     options = {"model": f"{tmp_path}/mine.py:{recipe}", "folds": 2, "seeds": [0, 1], "dry_run": True, "quiet": True}
     assert qx.train(tmp_path / "scans", out=tmp_path / "run", **options).tasks == 0
+
+
+def test_a_run_of_format_5_predicts_the_same_and_resumes(tmp_path):
+    """It has a committee at two shares of the patients, a named PennyLane module from a file, and a baseline."""
+    shutil.unpack_archive(STORED / "format-5.tar.xz", tmp_path, filter="data")
+    for (label, variant), rows in pd.read_csv(tmp_path / "expected.csv").groupby(["model", "variant"]):
+        found = qx.load(tmp_path / "run", model=label, variant=variant, trust=True).predict(
+            tmp_path / "scans/labels.csv"
+        )
+        np.testing.assert_allclose(found.filter(like="p_"), rows.filter(like="p_"), atol=1e-3)
+    run = qx.Run.open(tmp_path / "run")
+    assert len(run.learning_curves) == 1
+    assert "plain" in next(result for result in run.experiments if result.recipe == "My net").comparisons
+    options = {"folds": 2, "seeds": [0], "dry_run": True, "quiet": True, "out": tmp_path / "run"}
+    for model, name in [("mine.py", "My net"), ("committee.py", None)]:
+        assert (
+            qx.train(tmp_path / "scans", model=tmp_path / model, name=name, settings={"epochs": 1}, **options).tasks
+            == 0
+        )

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
@@ -17,12 +16,10 @@ import quanvex.nn
 from quanvex.circuits import BaseCircuit, Noise, circuit_from_dict
 from quanvex.errors import QuanvexError
 from quanvex.models.trust import Origin, find_class, origin_of_layer
-from quanvex.models.user_module import build_user_module
+from quanvex.models.user_module import build_user_module, describe_user_module
 from quanvex.nn.backbones import backbone_arguments
 from quanvex.nn.swapping import classical_twin, quantum_layers, swap_circuits
 from quanvex.training.devices import seeded
-
-_MOST_NAMED_LAYERS = 24  # of a user's module. Those of a larger one are counted.
 
 # These need no name in a description.
 _PLAIN_ARGUMENTS = ("circuit", "in_features", "out_features", "in_channels", "out_channels", "num_features")
@@ -75,7 +72,7 @@ class Layer(BaseModel):
         A user's own class is never asked, since a report runs no code of the run's author.
         """
         if self.is_module:
-            return self._describe_module()
+            return describe_user_module(_from_json(self.arguments, _named), self.circuits_become)
         kind: Any = None if self.origin else _library_class(self.kind)
         arguments = _from_json(self.arguments, _named)
         if kind is not None:  # A lazy layer got its input size last.
@@ -93,25 +90,6 @@ class Layer(BaseModel):
         if self.circuits_become == "frozen" or self.frozen_seed is not None:
             return f"{text}, at its starting weights"
         return text
-
-    def _describe_module(self) -> str:
-        names = []
-        for name in self.arguments["summary"]:
-            if name.isdigit():  # It is the place of a quantum layer.
-                name = self._describe_part(self.arguments["parts"][int(name)])
-            names.append(name)
-        if len(names) > _MOST_NAMED_LAYERS:
-            names = [name if count == 1 else f"{count} x {name}" for name, count in Counter(names).items()]
-        return f"a module of {', '.join(names)}"
-
-    def _describe_part(self, part: dict[str, Any]) -> str:
-        if self.circuits_become == "classical":
-            ends = {"signed": "tanh", "shares": "a sigmoid", "distribution": "a softmax"}
-            is_narrow = part["interface"] and math.prod(part["interface"]["row_shape"]["tuple"]) < part["wires"]
-            body = f"a hidden layer of {part['wires']} units" if is_narrow else "a linear map"
-            return f"{body} with {ends[part['output_range']]}"
-        text = _named(circuit_from_dict(part["circuit"])) if part["circuit"] else f"{part['library']} circuit"
-        return f"{text} at its starting weights" if self.circuits_become == "frozen" else text
 
     def as_classical(self) -> Self:
         """Return a copy in which each circuit is its classical twin."""

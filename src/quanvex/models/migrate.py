@@ -183,7 +183,7 @@ def same_hybrid(stored: Mapping[str, str], asked: Mapping[str, str], stored_plan
 
     def fixed_by_the_user(plan: Plan) -> list[Any]:
         files = [layer.arguments.get("weights", {}).get("sha256") for layer in plan.layers if layer.is_a(Backbone)]
-        return [files, plan.circuits, plan.decision and plan.decision.positive]
+        return [files, plan.decision and plan.decision.positive]
 
     settings = dict(stored)
     if (settings["learning_rate"], asked["learning_rate"]) == ("0.003", "0.1"):  # These are the two defaults.

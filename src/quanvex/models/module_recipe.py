@@ -10,7 +10,8 @@ from pydantic import Field, create_model
 from quanvex.data.preprocessing import Preprocessing
 from quanvex.errors import QuanvexError, listing
 from quanvex.models.controls import Member, classical_control, linear_control, random_control, separable_control
-from quanvex.models.examination import Examined, Shape, examine
+from quanvex.models.examination import Examined, examine
+from quanvex.models.input_shape import Shape
 from quanvex.models.layers import Layer, layer
 from quanvex.models.plan import Branch, Plan
 from quanvex.models.recipe import ImageSize, LearningRate, Problem, Recipe, is_reserved

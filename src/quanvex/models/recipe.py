@@ -37,6 +37,7 @@ from quanvex.models.controls import (
 from quanvex.models.plan import Plan
 from quanvex.models.rehearsal import rehearse
 from quanvex.models.trust import origin_of_function, run_file, source_of_file, trusted_origin
+from quanvex.training.blending import Blending
 from quanvex.training.decisions import SENSITIVITY_CONFIDENCE, Decision
 from quanvex.training.descent import Descent, Optimiser
 
@@ -353,6 +354,10 @@ def _fitted(plan: Plan, recipe: Recipe, problem: Problem) -> Plan:
     """Fit a member's plan to the data, and to the settings that every recipe has."""
     plan = plan.for_reading(problem.reading).under(_noise_of(recipe)).at_precision(problem.precision)
     plan = plan.without_circuit_rates(keep_used=True)  # Variants of that rate then share their controls' tasks.
+    if problem.paper_protocol and any(
+        branch.tuning and isinstance(branch.tuning.learner, Blending) for branch in plan.branches
+    ):
+        raise QuanvexError("Blending learns from the validation images, which a paper's protocol may also test on.")
     per_seed = recipe.front_ends == "per-seed"
     if recipe.front_ends == "auto" and not problem.paper_protocol:
         per_seed = problem.folds == 1 or problem.samples <= _MOST_SAMPLES_FOR_FRONT_ENDS

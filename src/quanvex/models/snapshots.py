@@ -63,7 +63,7 @@ def take_snapshot(function: Callable[..., Any]) -> UserCode:
 
 def require_no_names(code: UserCode, names: Iterable[str]) -> None:
     """Refuse a snapshot that holds one of these patient IDs or file names."""
-    names = {name for name in names if not name.isdecimal()}
+    names = {name for name in names if len(name) > 2 and not name.isdecimal()}  # Others may be any text in the code.
     if found := sorted(text for text in code.held_texts if {text, text.rpartition("/")[2]} & names):
         raise QuanvexError(
             f"The model's function reads a variable that holds {listing(found, 3)}, of this data. All that it reads is "

@@ -1,6 +1,7 @@
 """A user's whole network as one layer of a plan: built by their function, with our layers for its quantum ones."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -22,6 +23,8 @@ from quanvex.training.devices import separate_random_state
 # What a module returns: a value for each class, or for two classes one value, which speaks for the second.
 Answer = Literal["logits", "probabilities", "logit", "probability"]
 _LEAST_PROBABILITY = 1e-7
+_MOST_NAMED_LAYERS = 24  # Those of a larger module are counted.
+_ENDS_OF_TWINS = {"signed": "tanh", "shares": "a sigmoid", "distribution": "a softmax"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class QuantumPart:
     def as_argument(self) -> dict[str, Any]:
         """Return the part as a layer's argument, in which the controls can find its circuit."""
         return asdict(self) | {"circuit": self.circuit}
+
+    def describe(self, circuits_become: str | None) -> str:
+        """Say what runs in its place: in the model, or in the control whose circuits are "classical" or "frozen"."""
+        if circuits_become == "classical":
+            is_narrow = self.interface and Interface(**self.interface).outputs < self.wires
+            body = f"a hidden layer of {self.wires} units" if is_narrow else "a linear map"
+            return f"{body} with {_ENDS_OF_TWINS[self.output_range]}"
+        text = str(self.circuit or f"{self.library} circuit")
+        return f"{text} at its starting weights" if circuits_become == "frozen" else text
 
     def in_place_of(self, layer: nn.Module, *, classical: bool) -> nn.Module:
         """Return what runs in place of the user's layer: ours with this circuit, or if `classical` its twin."""
@@ -117,6 +129,18 @@ def build_user_module(function: Callable[..., Any], arguments: Mapping[str, Any]
         with torch.no_grad():  # Lazy layers draw their weights now, under the task's seed.
             holder.eval()(torch.rand(2, *arguments["shape"]))
     return holder.train()
+
+
+def describe_user_module(arguments: Mapping[str, Any], circuits_become: str | None) -> str:
+    """List the module's layers without running its code. In these `arguments`, each circuit is its name."""
+    names = []
+    for name in arguments["summary"]:
+        if name.isdigit():  # It is the place of a quantum layer.
+            name = QuantumPart(**arguments["parts"][int(name)]).describe(circuits_become)
+        names.append(name)
+    if len(names) > _MOST_NAMED_LAYERS:
+        names = [name if count == 1 else f"{count} x {name}" for name, count in Counter(names).items()]
+    return f"a module of {', '.join(names)}"
 
 
 def call_function(function: Callable[..., Any], keywords: Mapping[str, Any]) -> nn.Module:

@@ -16,6 +16,7 @@ from quanvex.study.local import affordable_jobs
 from quanvex.study.probes import Probes, cached_row
 from quanvex.study.schedule import PendingTasks
 from quanvex.study.tasks import MOST_ROWS_TO_FIT, FeatureTask, HeadTask, TuningTask
+from quanvex.training.blending import Blending
 from quanvex.training.descent import Descent
 
 _BYTES_A_RECORDED_ROW = 300  # for a test sample's probabilities, or an epoch's measures
@@ -124,6 +125,8 @@ def _of_head(probes: Probes, task: HeadTask) -> CostEstimate:
 
 def _expected_epochs(learner: Descent) -> float:
     """Return the epochs. With early stopping, a head is taken to be at its best after half its patience."""
+    if isinstance(learner, Blending) and learner.cnn_epochs:  # The CNNs take most of a step's time.
+        return learner.cnn_epochs
     if not learner.patience:
         return learner.epochs
     return min(learner.epochs, 1.5 * learner.patience)

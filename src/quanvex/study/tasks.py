@@ -31,6 +31,7 @@ from quanvex.models.trust import Origin
 from quanvex.nn import BayesianLinear, Committee, QuantumLayer
 from quanvex.nn.fitted import fit_in_turn
 from quanvex.nn.swapping import quantum_layers
+from quanvex.stats.comparison import LEAST_SEEDS
 from quanvex.study.calibrating import calibrate, rows_to_calibrate
 from quanvex.study.manifest import TaskRecord
 from quanvex.study.workspace import Workspace
@@ -167,8 +168,9 @@ class TuningTask:
         return workspace.sees(self.branch)
 
     def threads(self, workspace: Workspace) -> int:
-        """Share the cores among the folds, since every head waits for its fold's tuning."""
-        return max(1, min(_MOST_THREADS, workspace.cores // len(workspace.fold_keys)))
+        """Share the cores among the front ends, since every head waits for one. Further seeds must not change this."""
+        front_ends = len(workspace.fold_keys) * (LEAST_SEEDS if self.tuning.per_seed else 1)
+        return max(1, min(_MOST_THREADS, workspace.cores // front_ends))
 
     def done(self, workspace: Workspace) -> bool:
         """Say whether the layers are trained, and their features are still in the cache."""
