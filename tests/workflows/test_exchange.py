@@ -326,6 +326,7 @@ def test_folds_are_checked_for_patients_and_copies(two, phantoms, tmp_path):
     leaky = compared(two, scores_for(two, 1).assign(fold=by_image), tmp_path / "leaky")
     assert "40 of 40 test images share a group with images outside their fold: 40 their patient" in repr(leaky)
     assert "The split of mine leaks." in leaky.report.read_text()
+    assert (leaky.comparisons["theirs"].judged, leaky.result.verdict.best_answer) == (False, "No verdict.")
 
     folder = shutil.copytree(two.table.attrs["root"], tmp_path / "copied")
     Image.open(folder / two.table["image"][0]).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(

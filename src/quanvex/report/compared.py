@@ -1,7 +1,7 @@
 """The report of `compare`, which is as safe to pass on as that of a run."""
 
 import functools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -13,9 +13,9 @@ from quanvex.notes import Note
 from quanvex.report import diagnostics, figures, tables
 from quanvex.report.html import render
 from quanvex.report.methods import on_statistics
-from quanvex.stats.comparison import LEAST_SEEDS, Comparison
+from quanvex.stats.comparison import INCONCLUSIVE, LEAST_SEEDS, Comparison
 from quanvex.study.contenders import Field
-from quanvex.study.verdict import Verdict, compare_with_controls, judge
+from quanvex.study.verdict import NO_VERDICT, Verdict, compare_with_controls, judge
 
 _MOST_MATRICES = 6
 
@@ -45,11 +45,24 @@ class ComparisonResult:
     @functools.cached_property
     def comparisons(self) -> dict[str, Comparison]:
         """Return the tests by the other models' names. Only a verdict on a circuit needs several seeds."""
-        return compare_with_controls([self.field.models], self.margin, LEAST_SEEDS if self.has_twin else 1)[0]
+        (tests,) = compare_with_controls([self.field.models], self.margin, LEAST_SEEDS if self.has_twin else 1)
+        for name in self._leaking_otherwise:
+            tests[name] = replace(tests[name], judged=False, verdict=INCONCLUSIVE)
+        return tests
+
+    @property
+    def _leaking_otherwise(self) -> list[str]:
+        """Return the models whose split leaks otherwise than the first one's, so that no test of the two is fair."""
+        leaks, (first, *others) = self.field.leaks, self.field.models
+        return [model.name for model in others if leaks.get(model.name) != leaks.get(first.name)]
 
     @functools.cached_property
     def verdict(self) -> Verdict:
-        return judge(self.field.models, self.comparisons, self.classes, self.margin)
+        verdict = judge(self.field.models, self.comparisons, self.classes, self.margin)
+        if not self._leaking_otherwise:
+            return verdict
+        reason = f"The split of {' and of '.join(self.field.leaks)} leaks, so the scores are not like for like."
+        return replace(verdict, best_answer=NO_VERDICT, best_reason=reason)
 
     @property
     def cautions(self) -> list[str]:

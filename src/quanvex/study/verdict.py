@@ -20,7 +20,7 @@ from quanvex.study.member import ScoredModel
 
 Outcome = Literal["helped", "hurt", "equivalent", "inconclusive"]
 
-_NO_VERDICT = "No verdict."
+NO_VERDICT = "No verdict."
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,17 @@ def judge(
     twins = [control for control in controls if control.role == "twin"]
     if not controls:
         reason = "It is a classical baseline, and each quantum model of its run is tested against it."
-        return Verdict(None, "It has no circuit.", reason, best.name, _NO_VERDICT, "")
+        return Verdict(None, "It has no circuit.", reason, best.name, NO_VERDICT, "")
     if not twins:
         reason = "That takes a twin: the same model with a classical layer in place of the circuit."
         on_the_best = _on_the_best(members, best, comparisons)
         if not all(comparison.judged for comparison in comparisons.values()):
-            on_the_best = _NO_VERDICT, f"{obstacle_to_a_verdict(model, classes)} {_highest(best)}"
-        return Verdict(None, _NO_VERDICT, reason, best.name, *on_the_best)
+            on_the_best = NO_VERDICT, f"{obstacle_to_a_verdict(model, classes)} {_highest(best)}"
+        return Verdict(None, NO_VERDICT, reason, best.name, *on_the_best)
     twin = _hardest(twins, comparisons)
     if obstacle := obstacle_to_a_verdict(model, classes):
         reason = obstacle if model.predictions.absent_classes else f"{obstacle} {_gap(twin, comparisons)}"
-        return Verdict("inconclusive", _NO_VERDICT, reason, best.name, _NO_VERDICT, _highest(best))
+        return Verdict("inconclusive", NO_VERDICT, reason, best.name, NO_VERDICT, _highest(best))
     return Verdict(
         *_on_the_circuit(model, twin, comparisons, margin), best.name, *_on_the_best(members, best, comparisons)
     )
