@@ -136,7 +136,7 @@ def test_a_search_survives_trials_that_diverge(data, tmp_path, monkeypatch, comm
 def test_the_other_recipes_have_spaces(model, data, tiny_backbone, tmp_path):
     search = qx.search(data, out=tmp_path / "run", trials=2, **OPTIONS | {"model": model, "settings": tiny_backbone})
     assert (search.trials["status"] == "ok").all()
-    trains = ~search.trials["model"].isin([f"{model}:front-end", f"{model}:bayesian"])
+    trains = ~search.trials["model"].isin([f"{model}:front-end", f"{model}:bayesian", "hybrid:linear"])
     assert search.trials["settings"].str.contains("learning_rate=").tolist() == trains.tolist()
 
 

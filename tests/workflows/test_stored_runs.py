@@ -190,7 +190,7 @@ def test_a_run_of_format_5_predicts_the_same_and_resumes(tmp_path):
         np.testing.assert_allclose(found.filter(like="p_"), rows.filter(like="p_"), atol=1e-3)
     run = qx.Run.open(tmp_path / "run")
     assert len(run.learning_curves) == 1
-    assert "plain" in next(result for result in run.experiments if result.recipe == "My net").comparisons
+    assert "plain (epochs=1)" in next(result for result in run.experiments if result.recipe == "My net").comparisons
     options = {"folds": 2, "seeds": [0], "dry_run": True, "quiet": True, "out": tmp_path / "run"}
     for model, name in [("mine.py", "My net"), ("committee.py", None)]:
         assert (

@@ -147,7 +147,7 @@ def test_a_layer_of_an_installed_package_needs_trust_and_is_not_copied(phantoms,
     [
         ("class Mine(qx.Recipe)", "class Mine(qx.Recipe", "mine.py, line 19: invalid syntax"),
         ("import torch\n", "import torhc\n", "mine.py, line 2: ModuleNotFoundError"),
-        ("class Mine(qx.Recipe)", "class Mine", "must define a class that is derived from qx.Recipe"),
+        ("class Mine(qx.Recipe)", "class Mine", "or a class that is derived from qx.Recipe"),
         ("torch.manual_seed(0)", "class Other(qx.Recipe): pass", "mine.py:Other, "),
         ("self.widths", "self.width", "mine.py, line 24: AttributeError"),
         ("FACTOR * x", "FACTOR * y", "mine.py, line 17: NameError"),

@@ -101,7 +101,8 @@ class _Watcher:
         for features, gradient in zip(self._feature_maps, gradients, strict=True):
             if gradient is not None:
                 centred = features.detach() - features.detach().mean((2, 3), keepdim=True)
-                products.append((centred * gradient).sum(1))
+                views = (centred * gradient).sum(1).unflatten(0, (self._images, -1))
+                products.append(views[:, 0] + views[:, 1:].flip(3).sum(1))  # A second view is the mirror image.
         return products
 
 
