@@ -84,10 +84,10 @@ class Hybrid(qx.Recipe):
     @classmethod
     def _follow_effort(cls, settings: dict[str, Any]) -> dict[str, Any]:
         """Fill in the settings that the effort chooses. A file of weights is for the usual backbone."""
-        chosen = _SETTINGS_OF_EFFORT.get(str(settings.get("effort")), {})
-        return {
-            name: value for name, value in chosen.items() if name != "backbone" or not settings.get("weights")
-        } | settings
+        chosen = dict(_SETTINGS_OF_EFFORT.get(str(settings.get("effort")), {}))
+        if settings.get("weights"):
+            chosen.pop("backbone", None)
+        return chosen | settings
 
     def plan(self, problem: Problem) -> Plan:
         circuit, branch = self._circuit(problem), self._branch(problem)
