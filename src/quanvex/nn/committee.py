@@ -62,10 +62,12 @@ class Committee(nn.Module):
     def fit(self, tokens: Tensor) -> None:
         """Learn the scale of the tokens, without labels."""
         pools = [member.pool for member in self.modules() if isinstance(member, _Pooling)]
-        for pool in pools[:1]:
-            pool.fit(tokens[..., : pool.embed.in_features])
-        for pool in pools[1:]:
-            pool.standardise.load_state_dict(pools[0].standardise.state_dict())
+        if not pools:
+            return
+        first, *others = pools
+        first.fit(tokens[..., : first.embed.in_features])
+        for pool in others:
+            pool.standardise.load_state_dict(first.standardise.state_dict())
 
     def blended(self, logits: Tensor) -> Tensor:
         """Turn the experts' logits, as (N, experts, classes), into the outputs."""

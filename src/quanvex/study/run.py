@@ -88,7 +88,9 @@ class Run:
             for experiment in manifest.experiments
         ]
         baselines = [_baselines_for(of_experiment, manifest.experiments, members) for of_experiment in members]
-        contenders = [[*own, *others] for own, others in zip(members, baselines, strict=True)]
+        contenders = [
+            [*own_members, *own_baselines] for own_members, own_baselines in zip(members, baselines, strict=True)
+        ]
         comparisons = compare_with_controls(contenders, manifest.margin)
         experiments = [
             ExperimentResult(

@@ -137,12 +137,26 @@ def _by_name(models: Mapping[str, Predicted] | Sequence[Predicted] | Predicted) 
         names, given = [checked_name(name) for name in models], list(map(_as_source, models.values()))
     else:
         given = list(map(_as_source, models if isinstance(models, list | tuple) else [models]))
-        parts = [_path_parts(source, number) for number, source in enumerate(given, start=1)]
-        names = [_telling_part(own, [other for other in parts if other is not own]) for own in parts]
-        names = [name if names.count(name) == 1 else f"{name} {number}" for number, name in enumerate(names, start=1)]
+        names = _names_from_paths(given)
     if len(set(names)) < len(names) or not names:
         raise QuanvexError("Give one or more tables or runs, each under a name of its own.")
     return dict(zip(names, given, strict=True))
+
+
+def _names_from_paths(sources: list[Path | pd.DataFrame]) -> list[str]:
+    """Name each source by the part of its path that tells it apart, and number those whose names are still alike."""
+    paths = [_path_parts(source, number) for number, source in enumerate(sources, start=1)]
+    telling_parts = []
+    for path in paths:
+        other_paths = [other for other in paths if other is not path]
+        telling_parts.append(_telling_part(path, other_paths))
+    names = []
+    for number, part in enumerate(telling_parts, start=1):
+        if telling_parts.count(part) == 1:
+            names.append(part)
+        else:
+            names.append(f"{part} {number}")
+    return names
 
 
 def _path_parts(source: Path | pd.DataFrame, number: int) -> tuple[str, ...]:
