@@ -85,10 +85,19 @@ def test_the_shares_are_near_those_with_the_best_auc(seed):
     assert roc_auc_score(labels, scores @ shares) > best - 0.002
 
 
-def test_few_rows_leave_the_blend_to_the_regression():
-    labels = np.arange(6) % 2
-    scores = np.stack([-labels, labels], 1).astype(float)
-    assert best_shares(np.stack([0 * scores, scores], 2), labels, np.arange(6))[0] > 0.7
+@pytest.mark.parametrize(("rare", "common", "share"), [(3, 3, 1.0), (4, 400, 1.0), (50, 50, 0.2)])
+def test_few_rows_of_a_class_leave_the_blend_to_the_regression(rare, common, share):
+    labels = np.repeat([1, 0], [rare, common])
+    scores = np.stack([-labels, labels], 1) + np.random.default_rng(0).normal(0, [0.01, 0.001], (len(labels), 2))
+    shares = best_shares(np.stack([0 * scores, scores], 2), labels, np.arange(len(labels)))
+    assert share <= shares[0] <= share + 0.2
+
+
+def test_with_a_rare_class_no_time_goes_into_the_other_experts():
+    labels = (np.arange(ROWS) % 50 == 7).astype(int)
+    committee, _ = fitted(torch.randn(ROWS, TOKENS, WIDTH), labels)
+    assert committee.shares.tolist() == [1, 0]
+    assert not committee.poolings[0].pool.position.any()
 
 
 def test_an_anchor_keeps_a_head_at_its_inputs_against_a_few_wrong_labels():

@@ -29,7 +29,7 @@ _ENOUGH_ROWS = 700  # held out, to choose the penalty on
 _CNN_RATE = 0.001
 _STEPS = 10  # into which the shares are cut
 _RESAMPLES = 200
-_PRIOR_ROWS = 20  # The regression counts as the best expert on so many further rows.
+_LEAST_EVIDENCE = 20  # held-out samples, up to which no expert can be told from the regression
 _LEAST_SPREAD = 0.5  # of an expert's logits. A few rows may make a good one seem to know nothing.
 
 
@@ -58,7 +58,8 @@ class Blending(Descent):
             "on the training and validation data together, cut by group into six parts. The regression's penalty was "
             f"chosen by leaving parts out. {members} The experts' shares were "
             "those with the best AUC on the parts that were left out, as a median over bootstrap resamples of their "
-            "groups. Only those parts trained and calibrated the head"
+            "groups, and shrunk towards the regression, which answered alone where those parts had too few samples of "
+            "a class. Only those parts trained and calibrated the head"
         )
 
     def fit(self, head: nn.Module, data: FoldData) -> History:
@@ -69,25 +70,29 @@ class Blending(Descent):
         members = len(committee.poolings)
         enough_parts = 1 + np.searchsorted(np.cumsum(np.bincount(parts)), _ENOUGH_ROWS)
         is_scored = parts < max(members, enough_parts)  # by the regression
-        is_held_out = parts < members if members else is_scored
+        has_rivals = trust_in(data.labels[rows[parts < members]]) > 0
+        is_held_out = parts < members if has_rivals else is_scored
         held_out = rows[is_held_out]
         of_regression = _fit_regression(committee, data, rows, parts, is_scored)
         logits, history = [of_regression[is_held_out]], None
         cnn = self.model_copy(update={"epochs": self.cnn_epochs, "learning_rate": _CNN_RATE, "smoothing": 0.0})
         for learner, ensemble in zip([self, cnn], committee.ensembles, strict=False):
-            scores, histories = _fit_members(learner, ensemble, data, rows, parts)
-            logits.append(scores[is_held_out])
-            history = history or histories[0]
+            if has_rivals:
+                scores, histories = _fit_members(learner, ensemble, data, rows, parts)
+                logits.append(scores[is_held_out])
+                history = history or histories[0]
+            else:
+                logits.append(np.zeros_like(logits[0]))
 
         labels = data.labels[held_out]
-        factors = [
-            _factor(of_regression[is_scored], data.labels[rows[is_scored]]),
-            *(_factor(scores, labels) for scores in logits[1:]),
-        ]
+        factors, shares = np.zeros((2, len(logits)))
+        factors[0], shares[0] = _factor(of_regression[is_scored], data.labels[rows[is_scored]]), 1.0
         stacked = np.stack(logits, 1)
-        committee.factors.copy_(torch.tensor(factors))
-        calibrated = stacked * np.array(factors)[:, None]
-        committee.shares.copy_(torch.from_numpy(best_shares(calibrated, labels, data.groups[held_out])))
+        if has_rivals:
+            factors[1:] = [_factor(scores, labels) for scores in logits[1:]]
+            shares = best_shares(stacked * factors[:, None], labels, data.groups[held_out])
+        committee.factors.copy_(torch.from_numpy(factors))
+        committee.shares.copy_(torch.from_numpy(shares))
         outputs = committee.cpu().blended(torch.from_numpy(stacked).float()).numpy()
         history = history or _history_of(of_regression[parts == 0], data.labels[data.val], start)
         return replace(history, held_out=HeldOut(held_out, outputs))
@@ -187,7 +192,20 @@ def best_shares(logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> n
     is_best = areas >= areas.max(0) - 1e-12
     picked = np.median(candidates.T @ (is_best / is_best.sum(0)), axis=1) + 1e-9
     picked /= picked.sum()
-    return (len(labels) * picked + _PRIOR_ROWS * candidates[0]) / (len(labels) + _PRIOR_ROWS)
+    trust = trust_in(labels)
+    return trust * picked + (1 - trust) * candidates[0]
+
+
+def trust_in(labels: np.ndarray) -> float:
+    """Return how far shares that were picked on these held-out samples are followed, from 0 to 1.
+
+    A macro AUC over K classes of n_k samples is as uncertain as one over n = K² / Σ(1 / n_k) samples in equal classes.
+    The trust is max(0, 1 - 20 / n).
+    """
+    counts = np.unique(labels, return_counts=True)[1]
+    if len(counts) < 2:
+        return 0.0
+    return max(0.0, 1 - _LEAST_EVIDENCE * float(np.sum(1 / counts)) / len(counts) ** 2)
 
 
 def _history_of(logits: np.ndarray, labels: np.ndarray, start: float) -> History:
