@@ -61,7 +61,7 @@ def test_frames_run_through_train_val_test(tmp_path, save, bands):
 @pytest.mark.parametrize(
     ("images", "overrides", "reason"),
     [
-        (noise(6, 8, 8, 8), {}, "3D"),
+        (noise(6, 8, 8, 8, 2), {}, "not uint8"),
         (noise(6, 8, 8), {"train_labels": np.zeros((3, 14), np.uint8)}, "14 labels"),
         (noise(6, 8, 8), {"train_labels": np.zeros((2, 1), np.uint8)}, "not 3 integers"),
         (noise(6, 8, 8), {"train_labels": np.array([None] * 3)}, "object"),

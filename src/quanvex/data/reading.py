@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
-from quanvex.images import ImageError, read_values
+from quanvex.images import PLAIN_VOLUMES, ImageError, read_values
 from quanvex.images.intensity import Window
 
 _AIR, _DENSE_BONE = -1024.0, 1500.0
@@ -18,7 +18,7 @@ _SAMPLED_FILES, _SAMPLED_VOLUMES = 64, 6
 
 
 class Reading(BaseModel):
-    """A window applies to CT DICOM and to NIfTI. Without one, each file is read as a viewer shows it."""
+    """A window applies to CT DICOM and to `PLAIN_VOLUMES`. Without one, each file is read as a viewer shows it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -34,7 +34,10 @@ class Reading(BaseModel):
     def windows_of(self, images: pd.DataFrame) -> list[Window | None]:
         """Return the window for each row of `list_images`."""
         rows = zip(images["modality"], images["format"], strict=True)
-        return [self.window_of(modality) if self.ct_volumes or kind != "NIfTI" else None for modality, kind in rows]
+        return [
+            self.window_of(modality) if self.ct_volumes or kind not in PLAIN_VOLUMES else None
+            for modality, kind in rows
+        ]
 
     def of_modality(self, modality: str) -> "Reading":
         """Return the reading of a data set that holds this modality alone."""
@@ -71,7 +74,7 @@ def choose_reading(images: pd.DataFrame, given: Window | None) -> Reading:
     for modality, rows in images[images["format"] != ""].groupby("modality"):
         seen = rows[rows["split"] != "test"] if (rows["split"] != "test").any() else rows
         files = seen.drop_duplicates("path")
-        dicom, volumes = files[files["hounsfield"]], files["path"][files["format"] == "NIfTI"]
+        dicom, volumes = files[files["hounsfield"]], files["path"][files["format"].isin(PLAIN_VOLUMES)]
         volume_ranges = _ct_ranges(volumes)
         if dicom.empty and not volume_ranges:
             windows[str(modality)] = None

@@ -14,8 +14,8 @@ from quanvex.data.entries import Entry
 from quanvex.data.reading import Reading
 from quanvex.data.thumbnails import THUMBNAIL, thumbnail
 from quanvex.errors import QuanvexError
-from quanvex.files import Stamp, file_digest, stamp_of, until_changed
-from quanvex.images import Header, ImageError, read_header
+from quanvex.files import Stamp, stamp_of, until_changed
+from quanvex.images import Header, ImageError, content_digest, read_header
 from quanvex.progress import Reporter
 
 OK = "ok"
@@ -90,7 +90,7 @@ def _open(path: Path, axial: bool) -> _File:
 
 
 def _content_of(path: Path) -> str:
-    return file_digest(path)[:32]
+    return content_digest(path)[:32]
 
 
 # Many shards may come from one file, such as a whole MedMNIST set.

@@ -1,4 +1,4 @@
-"""PNG and TIFF with more than 8 bits a sample, which Pillow would clip or cut to their top byte.
+"""Pictures with more than 8 bits a sample, which Pillow would clip or cut to their top byte.
 
 Pillow still reads the header, and so decides which files are accepted. tifffile and imagecodecs decode the samples.
 """
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
+from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import TiffImageFile
@@ -35,6 +36,13 @@ def read_png(path: Path, image: ImageFile) -> np.ndarray:
     """Return the pixels of the 16-bit PNG that Pillow has open as `image`, before any EXIF rotation."""
     page = _decode_png(path, image)
     return _to_pixels(page, *finite_range([page.values]))
+
+
+def read_grey(image: Image.Image) -> np.ndarray:
+    """Return the pixels of a deep grey picture that Pillow decodes in full, such as a 16-bit PGM or JPEG 2000."""
+    image.load()
+    values = np.asarray(image)
+    return _to_pixels(_Page(values), *finite_range([values]))
 
 
 def read_tiff(path: Path, image: TiffImageFile, pages: Sequence[int], frames: Sequence[int]) -> Iterator[np.ndarray]:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
@@ -24,6 +26,7 @@ from quanvex.images.header import (
 from quanvex.images.intensity import Window
 
 _ROWS_TAG = 0x00280010
+_CROSS_SECTIONS = ("CT", "MR", "PT", "OPT")  # the modalities whose series are volumes
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 # By-products of an examination, which are no scans.
@@ -48,7 +51,27 @@ def read_header(path: Path, kind: str) -> Header:
     frames = _checked_frame_count(dataset)
     patient = _text(dataset, "PatientID") or None
     study = _text(dataset, "StudyInstanceUID") or None
-    return Header(kind, dataset.Columns, dataset.Rows, frames, patient, study, acquisition=_acquisition(dataset))
+    acquisition, size = _acquisition(dataset), (dataset.Columns, dataset.Rows, frames)
+    is_section = acquisition.modality in _CROSS_SECTIONS or bool(dataset.get("ImagePositionPatient"))
+    series = _text(dataset, "SeriesInstanceUID") or _text(dataset, "SeriesNumber") or "unnamed"
+    stack: dict[str, Any] = {"series": series, "position": _position(dataset)} if is_section else {}
+    return Header(kind, *size, patient, study, acquisition=acquisition, **stack)
+
+
+def read_attributes(path: Path, keywords: Sequence[str]) -> list[str]:
+    dataset = dcmread(path, force=True, stop_before_pixels=True)
+    return [_text(dataset, keyword) for keyword in keywords]
+
+
+def _position(dataset: Dataset) -> tuple[float, float]:
+    """Return where a slice lies along its normal, and its instance number. Each is 0 if it is absent or damaged."""
+    distance = number = 0.0
+    with suppress(AttributeError, TypeError, ValueError):
+        across, down = np.array(dataset.ImageOrientationPatient, float).reshape(2, 3)
+        distance = float(np.nan_to_num(np.cross(across, down) @ np.array(dataset.ImagePositionPatient, float)))
+    with suppress(AttributeError, TypeError, ValueError):
+        number = float(dataset.InstanceNumber)
+    return distance, number
 
 
 def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:

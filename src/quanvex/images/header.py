@@ -35,7 +35,10 @@ class Acquisition:
 
 @dataclass(frozen=True)
 class Header:
-    """A file's description. `width` and `height` are in pixels, as shown; `labels` and `splits` are per frame."""
+    """A file's description. `width` and `height` are in pixels, as shown.
+
+    A file that holds a whole data set has `labels` and `splits`, one for each `depth` frames. Those are a volume.
+    """
 
     format: str
     width: int
@@ -46,6 +49,9 @@ class Header:
     labels: tuple[str, ...] | None = None
     splits: tuple[str, ...] | None = None
     acquisition: Acquisition = Acquisition()
+    depth: int = 1
+    series: str | None = None  # the ID of the stack of cross-sections that it belongs to
+    position: tuple[float, float] = (0, 0)  # in that stack: along its normal, and then by the instance number
 
 
 def check_size(width: int, height: int, frames: int = 1) -> None:

@@ -1,6 +1,7 @@
 """MedMNIST archives: `<split>_images` and `<split>_labels` in an .npz. Frames run through train, val, then test.
 
-Arrays that a program gives as DATA are kept in such an archive too, without labels or a split, and perhaps in float32.
+In a 3D set they run through the slices of one volume after another. Arrays that a program gives as DATA are kept in
+such an archive too, without labels or a split, and perhaps in float32.
 """
 
 import math
@@ -42,6 +43,18 @@ class _Array(NamedTuple):
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype
+
+    @property
+    def holds_volumes(self) -> bool:
+        return len(self.shape) == 4 and self.shape[3] > 4
+
+    @property
+    def depth(self) -> int:
+        return self.shape[1] if self.holds_volumes else 1
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.shape[2:] if self.holds_volumes else self.shape[1:]
 
 
 class _UnpackedMember:
@@ -118,17 +131,18 @@ def read_header(path: Path, kind: str) -> Header:
             else:
                 labels += _labels(archive, split, array.shape[0])
                 splits += [split] * array.shape[0]
-    height, width = next(iter(images.values())).shape[1:3]
-    return Header(kind, width, height, len(labels), labels=tuple(labels), splits=tuple(splits))
+    first = next(iter(images.values()))
+    (height, width), frames = first.frame_shape[:2], len(labels) * first.depth
+    return Header(kind, width, height, frames, labels=tuple(labels), splits=tuple(splits), depth=first.depth)
 
 
 def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | None) -> Iterator[np.ndarray]:
     stamp = stamp_of(path)
     with ZipFile(path) as archive:
         arrays = list(_images(archive).values())
-    starts = [0, *accumulate(array.shape[0] for array in arrays)]
+    starts = [0, *accumulate(array.shape[0] * array.depth for array in arrays)]
     check_frames(frames, starts[-1])
-    shape = arrays[0].shape[1:]
+    shape = arrays[0].frame_shape
     if shape[2:] == (1,):  # One channel is grey.
         shape = shape[:2]
     dtype = arrays[0].dtype
@@ -164,20 +178,19 @@ def _describe(archive: ZipFile, name: str) -> _Array:
 
 
 def _images(archive: ZipFile) -> dict[str, _Array]:
-    """Return the image array of each split that has images, and refuse what is no 2D MedMNIST set."""
+    """Return the image array of each split that has images, and refuse what is no MedMNIST set."""
     arrays = {split: _describe(archive, f"{split}_images") for split in _splits(archive)}
     arrays = {split: array for split, array in arrays.items() if array.shape[:1] != (0,)}
     if not arrays:
         raise ImageError("the archive has no train_images, val_images or test_images, as MedMNIST has")
     for split, array in arrays.items():
-        if len(array.shape) == 4 and array.shape[3] > 4:
-            raise ImageError("this is a 3D MedMNIST set; only the 2D sets are supported")
         is_readable = array.dtype == np.uint8 or (split == UNSPLIT and array.dtype == np.float32)
-        if not is_readable or len(array.shape) < 3 or array.shape[3:] not in ((), (1,), (3,)):
-            raise ImageError(f"{split}_images is {array.dtype} {array.shape}, not uint8 (N, H, W) or (N, H, W, 3)")
+        if not is_readable or len(array.shape) < 3 or array.frame_shape[2:] not in ((), (1,), (3,)):
+            wanted = "uint8 (N, H, W), (N, H, W, 3) or (N, D, H, W)"
+            raise ImageError(f"{split}_images is {array.dtype} {array.shape}, not {wanted}")
         if array.fortran_order:
             raise ImageError(f"{split}_images is in Fortran order; save numpy.ascontiguousarray of it")
-        check_size(array.shape[2], array.shape[1])
+        check_size(array.frame_shape[1], array.frame_shape[0], array.depth)
     if len({array.shape[1:] for array in arrays.values()}) > 1:
         raise ImageError("the splits hold images of different shapes")
     return arrays

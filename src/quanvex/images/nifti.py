@@ -60,20 +60,25 @@ def orientation_of(header: Nifti1Header) -> np.ndarray:
 def read_header(path: Path, kind: str, slicer: Slicer = acquired_slices) -> Header:
     with _open(path) as file:
         header = _header(file)
-    frames, height, width = _layout(header, slicer)
+    frames, height, width = layout(header, slicer)
     return Header(kind, width, height, frames)
 
 
 def read_values(path: Path) -> np.ndarray:
     with _open(path) as file:
         header = _header(file)
-        _layout(header, acquired_slices)  # It refuses a volume that is past the limits.
+        layout(header, acquired_slices)  # It refuses a volume that is past the limits.
         volume = _voxels(file, header)
+    slope, intercept = _rescale(header)
+    return sampled_values(volume) * slope + intercept
+
+
+def sampled_values(volume: np.ndarray) -> np.ndarray:
+    """Return a flat sample of a volume's stored values."""
     if volume.dtype.names:  # RGB voxels have no units.
         return np.empty(0)
-    slope, intercept = _rescale(header)
     step = 2 if volume.size > _MOST_UNSAMPLED else 1
-    return volume[::step, ::step, ::step].astype(np.float32).ravel() * slope + intercept
+    return volume[::step, ::step, ::step].astype(np.float32).ravel()
 
 
 def read_frames(
@@ -81,20 +86,25 @@ def read_frames(
 ) -> Iterator[np.ndarray]:
     with _open(path) as file:
         header = _header(file)
-        count, _, _ = _layout(header, slicer)
+        count, _, _ = layout(header, slicer)
         check_frames(frames, count)
         volume = _voxels(file, header)
-    slices = slicer(volume, header)
-    if volume.dtype.names:  # The voxels are RGB or RGBA.
+    yield from show(slicer(volume, header), frames, window, *_rescale(header))
+
+
+def show(
+    slices: np.ndarray, frames: Sequence[int], window: Window | None, slope: float = 1.0, intercept: float = 0.0
+) -> Iterator[np.ndarray]:
+    """Yield these frames of a volume of (frame, row, column), through the window or else by the volume's range."""
+    if slices.dtype.names:  # The voxels are RGB or RGBA.
         for frame in frames:
-            pixels = from_bytes(np.stack([slices[frame][band] for band in volume.dtype.names], axis=-1))
+            pixels = from_bytes(np.stack([slices[frame][band] for band in slices.dtype.names], axis=-1))
             if pixels.shape[2] == 4:
                 pixels = pixels[..., :3] * pixels[..., 3:]
             yield pixels
         return
-    slope, intercept = _rescale(header)
     # The header's cal_min and cal_max are not used: tools that change the voxels often leave them as they were.
-    low, high = sorted(end * slope + intercept for end in finite_range(volume.T))
+    low, high = sorted(end * slope + intercept for end in finite_range(slices))
     for frame in frames:
         values = slices[frame].astype(np.float64, order="C") * slope + intercept
         yield stretch(values, low, high) if window is None else apply_window(values, window)
@@ -115,7 +125,7 @@ def _header(file: BufferedIOBase) -> Nifti1Header:
         raise ImageError("the NIfTI file is cut short")
     header = version(block[: version.sizeof_hdr], check=False)
     if header["magic"] != version.single_magic:
-        raise ImageError("this is the header of a .hdr and .img pair; save the pair as one .nii file")
+        raise ImageError("this is the header of a .hdr and .img pair; give it the ending .hdr, beside its .img")
     header.check_fix(logger=_QUIET, error_level=logging.ERROR)
     shape = header.get_data_shape()
     volumes = math.prod(shape[3:])
@@ -137,7 +147,7 @@ def _rescale(header: Nifti1Header) -> tuple[float, float]:
     return slope or 1.0, intercept or 0.0
 
 
-def _layout(header: Nifti1Header, slicer: Slicer) -> tuple[int, int, int]:
+def layout(header: Nifti1Header, slicer: Slicer) -> tuple[int, int, int]:
     """Return (frames, height, width), checked against the limits, without reading any voxel."""
     placeholder = np.broadcast_to(False, _shape(header))  # It takes no memory.
     frames, height, width = slicer(placeholder, header).shape

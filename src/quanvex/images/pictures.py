@@ -1,4 +1,4 @@
-"""PNG, JPEG, TIFF, BMP, WebP and HEIC, through Pillow."""
+"""PNG, JPEG, TIFF, HEIC and the other formats of Pillow."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -57,13 +57,17 @@ def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | N
         else:
             for frame in frames:
                 image.seek(pages[frame])
-                yield _upright(_eight_bit_pixels(image), orientation)
+                yield _upright(_pixels(image), orientation)
 
 
 def _open(file: BinaryIO, kind: str) -> ImageFile:
     file.seek(0)
-    opener = _heic_opener() if kind == "HEIC" else _OPENERS[kind]
-    image = opener(file)
+    if kind == "HEIC":
+        image = _heic_opener()(file)
+    elif kind in _OPENERS:
+        image = _OPENERS[kind](file)
+    else:
+        image = Image.OPEN[kind][0](file, "")
     check_size(*image.size)
     return image
 
@@ -77,7 +81,11 @@ def _heic_opener() -> type[ImageFile]:
 
 
 def _pages(image: ImageFile) -> list[int]:
-    """Return Pillow's numbers of the frames: a TIFF's pages less its previews, or another file's main picture."""
+    """Return Pillow's numbers of the frames: a TIFF's pages less its previews, all of a GIF, or the main picture."""
+    if image.format == "GIF":
+        count = getattr(image, "n_frames", 1)
+        check_size(*image.size, count)
+        return list(range(count))
     if not isinstance(image, TiffImageFile) or not image.is_animated:
         return [image.tell()]
     pages, deep_or_not = [], set()
@@ -135,8 +143,12 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels
 
 
-def _eight_bit_pixels(image: Image.Image) -> np.ndarray:
+def _pixels(image: Image.Image) -> np.ndarray:
     """Decode the current page to grey or RGB in [0, 1], with any transparency laid on black."""
+    if image.mode.startswith(("I", "F")):
+        from quanvex.images.deep_pictures import read_grey
+
+        return read_grey(image)
     grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
         pixels = from_bytes(np.asarray(image.convert("RGBA")))

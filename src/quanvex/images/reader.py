@@ -1,8 +1,10 @@
 """Recognise a file by its content, and hand it to the module for its format."""
 
+import gzip
 import os
 import stat
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,12 +16,17 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from quanvex.images.header import Header, ImageError
+from quanvex.errors import size_text
+from quanvex.files import digest, file_digest
+from quanvex.images.header import MAX_VOXELS, Header, ImageError
 from quanvex.images.intensity import Window, check_window
-from quanvex.images.signatures import format_of
+from quanvex.images.signatures import GZIP, ITK_FORMATS, format_of, header_beside
 
-_MODULES = {"DICOM": "dicom", "NIfTI": "nifti", "MAT": "figshare", "MedMNIST": "medmnist"}
-_CONTAINERS = ("DICOM", "MAT", "MedMNIST")
+_MODULES = {"DICOM": "dicom", "NIfTI": "nifti", "MAT": "figshare", "MedMNIST": "medmnist", "NumPy": "arrays"}
+_MODULES |= dict.fromkeys(ITK_FORMATS, "itk")
+_CONTAINERS = ("DICOM", "MAT", "MedMNIST", "NumPy")
+_MOST_UNPACKED_BYTES = 2 * MAX_VOXELS
+_CHUNK = 1 << 20  # bytes
 # nibabel imports pydicom, and two threads that enter such imports at different points can see half a module.
 _IMPORTING = threading.Lock()
 
@@ -31,7 +38,13 @@ class _Format(Protocol):
         """Say whether the file holds an image. Only the formats in `_CONTAINERS` need this."""
 
     def read_values(self, path: Path) -> np.ndarray:
-        """Return a flat sample of the values in their physical units. Only DICOM and NIfTI need this."""
+        """Return a flat sample of the values in their physical units. Only formats that may hold CT need this."""
+
+    def read_attributes(self, path: Path, keywords: Sequence[str]) -> list[str]:
+        """Return these elements of the header as text. Only DICOM needs this."""
+
+    def voxel_digest(self, path: Path) -> str:
+        """Return a hash of the voxels. Only formats that may keep them in another file need this."""
 
     def read_header(self, path: Path, kind: str) -> Header: ...
 
@@ -50,19 +63,34 @@ def is_image(path: Path) -> bool:
         kind = format_of(path) if path.is_file() else None
     except OSError:
         return True
-    if kind not in _CONTAINERS:
+    if kind not in (*_CONTAINERS, GZIP):
         return kind is not None
     try:
-        return _module(kind).holds_image(path)
+        with _recognised(path) as (plain, kind):
+            return kind not in _CONTAINERS or _module(kind).holds_image(plain)
     except Exception:
         return True
 
 
 def read_header(path: Path, *, axial: bool = False) -> Header:
     """Describe a file without decoding its pixels, which may therefore still prove damaged."""
-    kind = _recognise(path)
-    with _as_image_error(path, kind):
-        return _module(kind, axial).read_header(path, kind)
+    with _recognised(path) as (plain, kind):
+        return _module(kind, axial).read_header(plain, kind)
+
+
+def read_attributes(path: Path, keywords: Sequence[str]) -> list[str]:
+    """Return these elements of a DICOM file's header as text, which is empty where it lacks one."""
+    with _recognised(path) as (plain, kind):
+        return _module(kind).read_attributes(plain, keywords)
+
+
+def content_digest(path: Path) -> str:
+    """Return a hash of a file, and of any voxels that lie in other files beside it."""
+    if path.name.lower().removesuffix(".gz").endswith((".hdr", ".mhd", ".nhdr")):
+        with _recognised(path) as (plain, kind):
+            if kind in ITK_FORMATS:
+                return digest(file_digest(path), _module(kind).voxel_digest(plain))
+    return file_digest(path)
 
 
 def read_frames(
@@ -71,21 +99,20 @@ def read_frames(
     """Yield `frames` (0-based) in the order given, each float32 in [0, 1], (H, W) or (H, W, 3), as a viewer shows it.
 
     A frame's pixels do not depend on which others are asked for. `window` is (centre, width) in Hounsfield units;
-    it applies to CT DICOM and to NIfTI, and other files ignore it. `axial` slices NIfTI as runs of format 1 did.
+    it applies to CT DICOM and to `PLAIN_VOLUMES`, and other files ignore it.
+    `axial` slices NIfTI as runs of format 1 did.
     """
     if window is not None:
         check_window(window)
-    kind = _recognise(path)
-    with _as_image_error(path, kind):
-        for pixels in _module(kind, axial).read_frames(path, kind, [int(frame) for frame in frames], window):
+    with _recognised(path) as (plain, kind):
+        for pixels in _module(kind, axial).read_frames(plain, kind, [int(frame) for frame in frames], window):
             yield np.ascontiguousarray(pixels)
 
 
 def read_values(path: Path) -> np.ndarray:
-    """Return a flat sample of a grey DICOM or NIfTI file's finite values, in its own units: for CT, Hounsfield's."""
-    kind = _recognise(path)
-    with _as_image_error(path, kind):
-        values = _module(kind).read_values(path)
+    """Return a flat sample of a grey scan's finite values, in its own units: for CT, Hounsfield's."""
+    with _recognised(path) as (plain, kind):
+        values = _module(kind).read_values(plain)
     return values[np.isfinite(values)]
 
 
@@ -100,13 +127,13 @@ def split_frame(name: str) -> tuple[str, int | None]:
 def read_image(source: str | os.PathLike[str], *, window: Window | None = None) -> np.ndarray:
     """Read one image the way a viewer shows it, with the reader that training and prediction use.
 
-    The format is told by the content and not by the extension: DICOM, NIfTI, PNG, JPEG, TIFF, BMP, WebP, HEIC,
-    figshare MAT or MedMNIST.
+    The file is DICOM, NIfTI, NumPy, figshare MAT, MedMNIST, or in a format of Pillow or SimpleITK. It may be gzipped.
 
     Args:
         source: A file, or `file#index` for one slice of a volume or one image of a MedMNIST archive, counted from 0.
+            In a 3D MedMNIST archive, the index runs through the slices of one volume after another.
         window: The CT window as (centre, width) in Hounsfield units, such as (-600, 1500) for lungs. It applies to
-            CT DICOM and to NIfTI, and other files ignore it. Without one, the file's own window or range is used.
+            CT DICOM, NIfTI and the other volume formats. Without one, the file's own window or range is used.
 
     Returns:
         A float32 array in [0, 1], of shape (height, width) for a grey image and (height, width, 3) for RGB.
@@ -128,7 +155,7 @@ def read_image(source: str | os.PathLike[str], *, window: Window | None = None) 
     file, index = split_frame(name)
     if os.path.lexists(name):  # A file's real name may end like an index.
         file, index = name, None
-    path = Path(file)
+    path = header_beside(Path(file)) or Path(file)
     try:
         if index is None:
             count = read_header(path).frames
@@ -150,7 +177,7 @@ def _module(kind: str, axial: bool = False) -> _Format:
     if axial and kind == "NIfTI":
         name = "nifti_axial"
     with _IMPORTING:
-        if kind in ("DICOM", "NIfTI"):
+        if kind in ("DICOM", "NIfTI", *ITK_FORMATS):
             _import_gdcm()
         return cast(_Format, import_module(f"quanvex.images.{name}"))
 
@@ -170,6 +197,25 @@ def _import_gdcm() -> None:
         sys.modules.update(hidden_modules)
 
 
+@contextmanager
+def _recognised(path: Path) -> Iterator[tuple[Path, str]]:
+    """Give the file, or a temporary one with its unpacked content, and its format. Failures become `ImageError`s."""
+    kind = _recognise(path)
+    if kind != GZIP:
+        with _as_image_error(path, kind):
+            yield path, kind
+        return
+    with _as_image_error(path, kind), tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, path.stem)
+        with gzip.open(path) as packed, plain.open("wb") as file:
+            while chunk := packed.read(_CHUNK):
+                if file.tell() + len(chunk) > _MOST_UNPACKED_BYTES:
+                    raise ImageError(f"unpacked, the file is past the limit of {size_text(_MOST_UNPACKED_BYTES)}")
+                file.write(chunk)
+        with _recognised(plain) as unpacked:
+            yield unpacked
+
+
 def _recognise(path: Path) -> str:
     """Return the name of the file's format, or raise an `ImageError` that says why it has none."""
     with _as_image_error(path, "image"):
@@ -182,7 +228,7 @@ def _recognise(path: Path) -> str:
             raise ImageError("the file is empty")
         kind = format_of(path)
     if kind is None:
-        raise ImageError("the file is not DICOM, NIfTI, PNG, JPEG, TIFF, BMP, WebP, HEIC, figshare MAT or MedMNIST")
+        raise ImageError("the file is not DICOM, NIfTI, NumPy, MAT, MedMNIST, or in a format of Pillow or SimpleITK")
     return kind
 
 

@@ -19,7 +19,7 @@ from quanvex.data.sources import read_source
 from quanvex.data.survey import OK, list_images
 from quanvex.data.tables import read_table, without_masks
 from quanvex.errors import QuanvexError
-from quanvex.images import is_image, split_frame
+from quanvex.images import PLAIN_VOLUMES, is_image, split_frame
 from quanvex.progress import QUIET, Reporter
 
 Source = str | os.PathLike[str]
@@ -56,7 +56,7 @@ def list_scans(sources: Sequence[Images], modalities: list[str], reading: Readin
     kept = (kinds == "") | images["path"].isin(list(named))
     found.left_out("are no scans", set(images["file"][~kept]))
     if reading.windows and modalities == [""]:
-        unclear = (images["format"] == "NIfTI") & (images["modality"] == "") & (images["status"] == OK)
+        unclear = images["format"].isin(PLAIN_VOLUMES) & (images["modality"] == "") & (images["status"] == OK)
         images.loc[unclear, "status"] = "the model reads each modality through its own window; give it in a table"
     for line in [*found.omissions, *reading.cautions(images)]:
         reporter.say(f"Note: {line}")
