@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw
 from quanvex.data.copies import find_copies
 from quanvex.data.copies.finder import Finder
 from quanvex.data.copies.planes import warp
-from quanvex.data.dataset import load_dataset
 from quanvex.data.decoding import pixels
+from quanvex.data.loading import load_dataset
 from quanvex.data.splits import honest_splits
 from quanvex.data.thumbnails import thumbnail
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import quanvex as qx
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.inference.predictor import Predictor
 from quanvex.inference.scoring import Scorer
 from quanvex.models.compiled import best_precision

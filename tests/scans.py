@@ -46,6 +46,15 @@ def bare_dataset(labels, groups, **columns):
     """A data set without files."""
     images = pd.DataFrame({"label": map(str, labels), "group": groups, "image": map(str, range(len(labels)))})
     images = images.assign(
-        **{"fold": "", "split": "", "series": "", "patient": "", "stand_in": "", "family": groups} | columns
+        **{
+            "fold": "",
+            "split": "",
+            "series": "",
+            "patient": "",
+            "stand_in": "",
+            "has_thumbnail": True,
+            "family": groups,
+        }
+        | columns
     )
     return Dataset(images, np.zeros(len(labels), THUMBNAIL), Reading(), (), ())

@@ -13,6 +13,7 @@ class NoteKind(StrEnum):
     PAPER_PROTOCOL = "paper protocol"
     AUDIT = "audit"
     SHORTCUT = "shortcut"
+    PREDICTING_COLUMN = "predicting column"
     SIMILAR_IDS = "similar IDs"
     CONFLICTING_LABELS = "conflicting labels"
 
@@ -41,4 +42,5 @@ class Note:
     @property
     def outlives_the_splits(self) -> bool:
         """Say whether this is a finding of the audit that no choice of splits mends."""
-        return self.kind in (NoteKind.SHORTCUT, NoteKind.SIMILAR_IDS, NoteKind.CONFLICTING_LABELS)
+        kinds = NoteKind.SHORTCUT, NoteKind.PREDICTING_COLUMN, NoteKind.SIMILAR_IDS, NoteKind.CONFLICTING_LABELS
+        return self.kind in kinds

@@ -14,7 +14,7 @@ import quanvex as qx
 from quanvex.data.audit import Audit
 from quanvex.data.copies import copies_of, find_copies
 from quanvex.data.copies.neighbours import Cells
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.splits import honest_splits
 from quanvex.data.thumbnails import thumbnail

@@ -8,7 +8,7 @@ from scans import save, save_all, save_dicom, texture
 
 import quanvex as qx
 from quanvex.data.audit import Audit
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import DataOptions, load_dataset
 
 CAPTURE = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
 BY_PRODUCTS = [
@@ -28,7 +28,7 @@ def model(study):
 
 
 def names(data, **options):
-    return load_dataset(data, **options).images["image"].tolist()
+    return load_dataset(data, DataOptions.of(**options)).images["image"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from scans import save_all
 
 from quanvex.data.aliases import similar_ids
 from quanvex.data.audit import Audit
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.data.splits import honest_splits, search_portion
 
 OTHERS = ["P08", "P70", "P107", "Q07", "8", "70", "site1_07", "site1_08", "p2_1", "p2_2", "1_23", "12_3", "S1_P07"]

@@ -12,7 +12,7 @@ from scans import save_all
 import quanvex as qx
 from quanvex.data import public
 from quanvex.data.cache import cache_folder
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.data.public import PUBLIC_SETS, PublicSet, fetch
 from quanvex.data.samples import Samples
 from quanvex.progress import QUIET, Reporter
@@ -64,7 +64,7 @@ def test_a_set_is_downloaded_once_and_credited(served, monkeypatch):
     assert dataset.classes == ["a", "b"]
     assert "Data: A. Author, CC0." in dataset.notes
     archive.unlink()
-    assert Samples.of_images(load_dataset("tiny")).fingerprint == Samples.of_images(dataset).fingerprint
+    assert Samples.of(load_dataset("tiny")).fingerprint == Samples.of(dataset).fingerprint
 
 
 def left_in_cache():

@@ -5,13 +5,13 @@ from scans import save, save_all, save_dicom, texture
 from scipy.io import savemat
 
 import quanvex as qx
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import DataOptions, load_dataset
 from quanvex.data.samples import Samples
 from quanvex.images import nifti
 
 
-def columns(data, *names, **options):
-    return load_dataset(data, **options).images[list(names)].to_numpy().tolist()
+def columns(data, *names, classes=(), **options):
+    return load_dataset(data, DataOptions.of(**options), classes=classes).images[list(names)].to_numpy().tolist()
 
 
 def save_mr(path, seed, patient, study):
@@ -73,7 +73,7 @@ def test_a_pattern_takes_patients_from_names(tmp_path):
     assert columns(tmp_path, "patient", patient_pattern=r"/(\d+)_") == [["007"], ["007"], ["7"]]
     assert "patient independence is unknown" in load_dataset(tmp_path).notes[0]
     with pytest.raises(qx.QuanvexError, match=r"finds no ID in b/7_1\.png"):
-        load_dataset(tmp_path, patient_pattern=r"(\d\d\d)_")
+        load_dataset(tmp_path, DataOptions(patient_pattern=r"(\d\d\d)_"))
 
 
 @pytest.mark.parametrize("ids", [["", "", ""], ["ANON", "ANON", "ANON"], ["12345", "12345", "12345"]])
@@ -191,8 +191,8 @@ def test_every_unreadable_file_is_listed_and_can_be_left_out(tmp_path):
 
 def test_the_fingerprint_follows_content_and_not_place(tmp_path):
     one, other = (save_all(tmp_path / name, ["a/1.png", "b/1.png"]) for name in ("one", "other"))
-    assert Samples.of_images(load_dataset(one)).fingerprint == Samples.of_images(load_dataset(other)).fingerprint
+    assert Samples.of(load_dataset(one)).fingerprint == Samples.of(load_dataset(other)).fingerprint
     before = load_dataset(other).thumbnails
     save(other / "b/1.png", texture(5, 32))
-    assert Samples.of_images(load_dataset(one)).fingerprint != Samples.of_images(load_dataset(other)).fingerprint
+    assert Samples.of(load_dataset(one)).fingerprint != Samples.of(load_dataset(other)).fingerprint
     assert not np.array_equal(load_dataset(other).thumbnails[1], before[1])

@@ -7,7 +7,7 @@ from scans import save_all
 
 import quanvex as qx
 from quanvex.data import tables
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 
 ROWS = [["img/a 1.png", "None", "007"], ["img/b.png", "Ödem", "7"], ["img/c.png", "None", "p,3"]]
 CLEAN = 'image,label,patient\nimg/a 1.png,None,007\nimg/b.png,Ödem,7\nimg/c.png,None,"p,3"\n'

@@ -1,4 +1,4 @@
-"""The further formats of Pillow and SimpleITK, NumPy's, and gzipped files, against the arrays that they were made of."""
+"""The further formats of Pillow and SimpleITK, NumPy's, and gzipped files, against the arrays they came from."""
 
 import gzip
 

@@ -81,7 +81,7 @@ def test_a_split_by_image_fails_on_shuffled_labels(tmp_path, command):
 def test_shuffling_moves_whole_patients_within_their_split(seed):
     patients = np.arange(600) // 3
     labels, splits = (patients % 5 == 0).astype(int), np.where(patients < 150, "train", "test")
-    shuffled = shuffled_labels(Samples.of_images(bare_dataset(labels, patients, split=splits)), seed)
+    shuffled = shuffled_labels(Samples.of(bare_dataset(labels, patients, split=splits)), seed)
     assert (shuffled.reshape(-1, 3) == shuffled[::3, None]).all()
     assert [shuffled[splits == split].sum() for split in ("train", "test")] == [90, 30]
     assert stats.fisher_exact(pd.crosstab(labels[::3], shuffled[::3])).pvalue > 0.001

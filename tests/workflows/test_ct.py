@@ -10,8 +10,8 @@ import pytest
 from scans import save_dicom, texture
 
 import quanvex as qx
-from quanvex.data.dataset import load_dataset
 from quanvex.data.decoding import pixels
+from quanvex.data.loading import DataOptions, load_dataset
 from quanvex.data.preprocessing import LEVELS, Preprocessing
 from quanvex.report.methods import methods
 
@@ -90,12 +90,12 @@ def test_nifti_is_ct_if_it_shows_air_or_the_user_says_so(tmp_path):
     table.to_csv(tmp_path / "all.csv", index=False)
     table[1:2].to_csv(tmp_path / "cropped.csv", index=False)
     for given, expected in [(None, (-350, 1300)), ((40, 400), (40, 400))]:
-        reading = load_dataset(tmp_path / "all.csv", window=given).reading
+        reading = load_dataset(tmp_path / "all.csv", DataOptions(window=given)).reading
         assert [reading.window_of(name) for name in volumes] == [expected, None, None]
     with pytest.raises(qx.QuanvexError, match="the data has none"):
         qx.inspect(tmp_path / "cropped.csv", out=tmp_path / "out", window=(40, 80), quiet=True)
     nibabel.save(nibabel.Nifti1Image(60 * body, np.eye(4)), tmp_path / "mr.nii")  # now a brain's CT, without its skull
-    assert load_dataset(tmp_path / "cropped.csv", window=(40, 80)).reading.window == (40, 80)
+    assert load_dataset(tmp_path / "cropped.csv", DataOptions(window=(40, 80))).reading.window == (40, 80)
 
 
 def test_a_volume_of_mr_beside_ct_slices_is_not_windowed(tmp_path):

@@ -9,7 +9,7 @@ from scans import save, texture
 from sklearn.metrics import accuracy_score
 
 import quanvex as qx
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.signatures import recognised, signatures
 from quanvex.data.thumbnails import thumbnail

@@ -5,7 +5,7 @@ from PIL import Image
 from scans import save
 
 import quanvex as qx
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.data.preprocessing import LEVELS
 from quanvex.data.samples import Samples
 from quanvex.inference.explain import SIDE, heat_maps
@@ -37,7 +37,7 @@ def test_the_hottest_point_is_on_the_only_evidence(model, marked, tiny_backbone,
     (heat,) = heat_maps(trained.network, [torch.from_numpy(images).float()], torch.ones(8, dtype=torch.long))
     row, column = divmod(heat.mean(0).argmax().item(), SIDE)
     assert row < SIDE / 2 < column
-    gallery = make_gallery(study, study.experiments[0], Samples.of_images(load_dataset(marked)))
+    gallery = make_gallery(study, study.experiments[0], Samples.of(load_dataset(marked)))
     assert 'alt="heat map"' in render("cases.html", galleries=[gallery], notes=[])
 
 

@@ -10,7 +10,7 @@ import pytest
 from scans import save, texture
 
 import quanvex as qx
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import load_dataset
 from quanvex.outputs import Outputs
 from quanvex.study.executors import Executor
 

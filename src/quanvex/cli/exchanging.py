@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from quanvex.cli import options
-from quanvex.cli.printing import say, show_table
+from quanvex.cli.printing import say, show_subgroups, show_table
 from quanvex.errors import QuanvexError
 
 
@@ -14,6 +14,10 @@ def split(
     data: options.Data,
     out: Annotated[Path, Option(metavar="FILE.csv", help="Where to write the table.")],
     folds: options.Folds = None,
+    positive: options.Positive = None,
+    unit: options.Unit = None,
+    columns: options.Columns = None,
+    uncertain: options.Uncertain = None,
     patient_pattern: options.PatientPattern = None,
     window: options.WindowText = None,
     skip_unreadable: options.Skip = False,
@@ -29,11 +33,15 @@ def split(
         data,
         out=out,
         folds=folds,
+        positive=positive,
+        unit=unit,
+        columns=options.parse_columns(columns),
+        uncertain=uncertain,
         patient_pattern=patient_pattern,
         window=options.parse_window(window),
         skip_unreadable=skip_unreadable,
     )
-    sizes = table.groupby("fold").agg(Images=("image", "size"), Groups=("group", "nunique"))
+    sizes = table.groupby("fold").agg(Rows=("image", "size"), Groups=("group", "nunique"))
     show_table(sizes.loc[sorted(sizes.index, key=natural_order)].reset_index(names="Fold"))
     say(f"Wrote {len(table):,} rows to {out}.")
 
@@ -50,6 +58,10 @@ def compare(
     folds: options.Folds = None,
     margin: options.Margin = None,
     positive: options.Positive = None,
+    unit: options.Unit = None,
+    columns: options.Columns = None,
+    uncertain: options.Uncertain = None,
+    by: options.By = None,
     patient_pattern: options.PatientPattern = None,
     window: options.WindowText = None,
     skip_unreadable: options.Skip = False,
@@ -69,12 +81,19 @@ def compare(
         folds=folds,
         margin=margin,
         positive=positive,
+        unit=unit,
+        columns=options.parse_columns(columns),
+        uncertain=uncertain,
+        by=options.parse_by(by),
         patient_pattern=patient_pattern,
         window=options.parse_window(window),
         skip_unreadable=skip_unreadable,
     )
     result, verdict = done.result, done.result.verdict
     show_table(done.table)
+    show_subgroups(
+        result.subgroups[result.field.models[0].name], list(result.subgroup_table), result.classes, result.positive
+    )
     if result.has_twin:
         say(f"Did the quantum part help? {verdict}")
     say(f"Is {result.field.models[0].name} the best model? {verdict.best_answer} {verdict.best_reason}")

@@ -13,6 +13,11 @@ from quanvex.errors import QuanvexError, size_text
 def inspect(
     data: options.Data,
     out: Annotated[Path, Option(help="The folder for inspect.html and images.csv.")],
+    positive: options.Positive = None,
+    unit: options.Unit = None,
+    columns: options.Columns = None,
+    uncertain: options.Uncertain = None,
+    by: options.By = None,
     patient_pattern: options.PatientPattern = None,
     window: options.WindowText = None,
 ) -> None:
@@ -22,7 +27,17 @@ def inspect(
     """
     from quanvex.workflows.inspect import inspect
 
-    found = inspect(data, out=out, patient_pattern=patient_pattern, window=options.parse_window(window))
+    found = inspect(
+        data,
+        out=out,
+        positive=positive,
+        unit=unit,
+        columns=options.parse_columns(columns),
+        uncertain=uncertain,
+        by=options.parse_by(by),
+        patient_pattern=patient_pattern,
+        window=options.parse_window(window),
+    )
     show_table(found.counts)
     for finding in found.findings:
         say(finding)

@@ -37,7 +37,21 @@ Recipe = Annotated[
 ]
 Name = Annotated[str | None, Option(metavar="TEXT", help="What tables and figures call the model.")]
 Positive = Annotated[
-    str | None, Option(metavar="CLASS", help="The class to detect; found from names such as normal if left out.")
+    str | None,
+    Option(metavar="CLASS", help="The class to detect, or the one finding of several to tell from the rest."),
+]
+Unit = Annotated[
+    str | None, Option(help="What gets one prediction: image, volume or patient. It suits the data or run if left out.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=HEADING", help="A table's column, such as label=pathology; repeat for more."),
+]
+Uncertain = Annotated[
+    str | None, Option(help="Rows whose finding is uncertain, such as -1: positive, negative or skip.")
+]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMNS", help="Subgroups from the table or DICOM headers, such as site,sex,age.")
 ]
 Margin = Annotated[
     float | None,
@@ -54,6 +68,19 @@ Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on
 Folds = Annotated[int | None, Option(help="Cross-validate with this many folds, whatever DATA supplies.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the splits and an estimate, and train nothing.")]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images and incomplete cases.")]
+
+
+def parse_columns(assignments: list[str] | None) -> dict[str, str] | None:
+    columns: dict[str, str] = {}
+    for assignment in assignments or []:
+        role, equals, heading = assignment.partition("=")
+        if not (equals and heading.strip()) or columns.setdefault(role.strip().casefold(), heading) != heading:
+            raise QuanvexError(f"--column takes one heading for a role, as in label=pathology, but got {assignment!r}.")
+    return columns or None
+
+
+def parse_by(lists: list[str] | None) -> str:
+    return ",".join(lists or [])
 
 
 def parse_window(text: str | None) -> tuple[float, float] | None:

@@ -12,6 +12,7 @@ from quanvex.progress import console
 if TYPE_CHECKING:
     import pandas as pd
 
+    from quanvex.stats.subgroups import Subgroup
     from quanvex.study.run import Run
 
 
@@ -30,6 +31,16 @@ def show_table(frame: pd.DataFrame) -> None:
     screen.print(table)
 
 
+def show_subgroups(subgroups: list[Subgroup], by: list[str], classes: list[str], positive: str | None) -> None:
+    from quanvex.report.subgroups import subgroup_table
+
+    if subgroups:
+        show_table(subgroup_table(subgroups, classes, positive))
+    for column in by:
+        if all(subgroup.by != column for subgroup in subgroups):
+            say(f"The subgroups by {column} are too small to show.")
+
+
 def show_run(run: Run) -> None:
     from quanvex.report.learning_curve import curve_table
     from quanvex.report.sentences import limits
@@ -39,6 +50,7 @@ def show_run(run: Run) -> None:
         say("Paper protocol: split by image, so leaks may inflate every figure.")
     for experiment in run.experiments:
         verdict = experiment.verdict
+        show_subgroups(experiment.model.subgroups, run.by, run.classes, run.positive)
         if experiment.is_baseline:
             say(f"{experiment.title} has no circuit. {verdict.reason}")
             continue

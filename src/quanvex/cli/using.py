@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from quanvex.cli import options
 from quanvex.cli.grids import parse_settings
-from quanvex.cli.printing import say, show_table
+from quanvex.cli.printing import say, show_subgroups, show_table
 from quanvex.errors import QuanvexError, size_text
 
 
@@ -19,6 +19,9 @@ def predict(
     layer: Annotated[str | None, Option(help="With --heatmaps, also this backbone layer's feature maps.")] = None,
     model: options.ModelChoice = None,
     variant: options.Variant = None,
+    unit: options.Unit = None,
+    columns: options.Columns = None,
+    patient_pattern: options.PatientPattern = None,
     device: options.Device = "cpu",
     trust: options.Trust = False,
 ) -> None:
@@ -29,7 +32,18 @@ def predict(
     from quanvex.workflows.predict import write_predictions
 
     table = write_predictions(
-        run, sources, out, heatmaps=heatmaps, layer=layer, model=model, variant=variant, device=device, trust=trust
+        run,
+        sources,
+        out,
+        heatmaps=heatmaps,
+        layer=layer,
+        model=model,
+        variant=variant,
+        device=device,
+        trust=trust,
+        unit=unit,
+        columns=options.parse_columns(columns),
+        patient_pattern=patient_pattern,
     )
     failed = table[table["status"] != "ok"]
     say(f"Wrote {len(table) - len(failed):,} predictions to {out}.")
@@ -54,6 +68,10 @@ def evaluate(
         Option(help="Also run the circuits on pennylane:DEVICE, qiskit:aer, qiskit:fake_NAME, or that of a .py file."),
     ] = None,
     shots: Annotated[int | None, Option(help="For each circuit on the backend; 4,096 if left out.")] = None,
+    unit: options.Unit = None,
+    columns: options.Columns = None,
+    uncertain: options.Uncertain = None,
+    by: options.By = None,
     patient_pattern: options.PatientPattern = None,
     unrelated_ids: Annotated[
         bool, Option("--unrelated-ids", help="The same patient ID here and in training is not the same person.")
@@ -80,6 +98,10 @@ def evaluate(
         sweep=noise or parse_settings(sweep or [], "--sweep", "shots=10,100"),
         backend=backend,
         shots=shots,
+        unit=unit,
+        columns=options.parse_columns(columns),
+        uncertain=uncertain,
+        by=options.parse_by(by),
         patient_pattern=patient_pattern,
         unrelated_ids=unrelated_ids,
         skip_unreadable=skip_unreadable,
@@ -93,6 +115,7 @@ def evaluate(
     for table in (done.table, done.sweep, done.backend):
         if not table.empty:
             show_table(table)
+    show_subgroups(done.result.subgroups, done.result.by, done.result.classes, done.result.positive)
     for note in done.result.notes:
         say(note)
     how = ", each by the fold that held it out" if done.result.held_out else ""

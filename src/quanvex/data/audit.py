@@ -1,11 +1,15 @@
 """What a researcher should know about a data set before training on it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from quanvex.data.aliases import similar_ids
 from quanvex.data.dataset import Dataset
-from quanvex.data.shortcuts import find_shortcuts
+from quanvex.data.samples import Samples
+from quanvex.data.shortcuts import find_shortcuts, predicting_columns
+from quanvex.data.subgroups import read_subgroups
 from quanvex.data.survey import OK
 from quanvex.data.thumbnails import is_blank
 from quanvex.notes import Note, NoteKind
@@ -16,7 +20,8 @@ _MAY_BE_ONE = "sets of patient IDs differ only by zeros, punctuation or a suffix
 class Audit:
     """Copies, leaks, shortcuts and unreadable files of one data set."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, by: Sequence[str] = ()) -> None:
+        """`by` are further columns that should not predict the label."""
         self.dataset = dataset
         self.unreadable = dataset.images[dataset.images["status"] != OK]
         self.readable = dataset.only(dataset.images["status"].to_numpy() == OK)
@@ -28,6 +33,10 @@ class Audit:
         labelled = self.readable.only(images["label"].to_numpy() != "")
         sizes = labelled.images.groupby("label")["group"].nunique()
         self.shortcuts = find_shortcuts(labelled) if len(sizes) > 1 and sizes.min() > 1 else []
+        self._warnings = []
+        if by and len(labelled):
+            samples = Samples.of(labelled)
+            self._warnings = predicting_columns(samples, read_subgroups(labelled, samples.table, by))
 
     def copies_across(self, column: str) -> np.ndarray:
         """Return the sets of copies whose members differ in this column."""
@@ -38,7 +47,10 @@ class Audit:
         parts = sorted(set(self.images["part"]) - {""})
 
         def row(name: str, images: pd.DataFrame) -> dict[str, str]:
-            numbers = {"Images": len(images), "Patients": len(set(images["patient"]) - {""})}
+            numbers = {"Images": len(images)}
+            if self.dataset.reading.unit == "volume":
+                numbers["Volumes"] = images["sample"].nunique()
+            numbers["Patients"] = len(set(images["patient"]) - {""})
             numbers["Groups"] = images["group"].nunique()
             numbers |= {part: int((images["part"] == part).sum()) for part in parts}
             return {"Class": name} | {title: f"{number:,}" for title, number in numbers.items()}
@@ -55,7 +67,7 @@ class Audit:
                 notes.append(Note(kind, f"{count:,} {text}"))
 
         note(len(self.unreadable), "images cannot be read.")
-        copies = images["copy"][images["copy"].duplicated(keep=False)]
+        copies = images["copy"][images["copy"].isin(self.copies_across("sample"))]
         note(len(copies), f"images are copies or near-identical slices, in {copies.nunique():,} sets.")
         test, train = (images["copy"][images["split"] == split] for split in ("test", "train"))
         note(
@@ -77,6 +89,7 @@ class Audit:
             NoteKind.SIMILAR_IDS,
         )
         note(is_blank(self.readable.thumbnails).sum(), "images are blank.")
+        notes += [Note(NoteKind.PREDICTING_COLUMN, text) for text in self._warnings]
         return notes + [Note(NoteKind.SHORTCUT, str(shortcut)) for shortcut in self.shortcuts if shortcut.found]
 
     def findings(self) -> list[str]:

@@ -1,42 +1,54 @@
 """Pair a case's images across modalities, to make samples that a model fuses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from quanvex.data.bags import Bags
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import one_spelling
 from quanvex.data.labels import class_key
-from quanvex.data.samples import Samples
+from quanvex.data.reading import Unit
+from quanvex.data.samples import Samples, in_step
 from quanvex.data.splits import PaperSplit, Splits, paper_splits
 from quanvex.errors import QuanvexError, listing
 
 
-def pair(images: pd.DataFrame, modalities: Sequence[str]) -> dict[str, dict[str, int]]:
-    """Return for each case, by its name, the row of its image in each modality that it has."""
+def pair(images: pd.DataFrame, modalities: Sequence[str], unit: Unit) -> dict[str, dict[str, list[int]]]:
+    """Return for each case, by its name, the rows of its images in each modality that it has.
+
+    Those are of one image or one volume. If the unit is the patient, a case has all of a patient's.
+    """
     spellings = {modality.casefold(): modality for modality in modalities}
-    cases: dict[str, dict[str, int]] = {}
+    cases: dict[str, dict[str, list[int]]] = {}
+    samples = images["sample"].tolist()
     for row, (image, patient, case, written) in enumerate(images[["image", "patient", "case", "modality"]].to_numpy()):
         if not (patient or case):
             raise QuanvexError(f"Modalities are paired by patient, but {image} has none. Add a patient or case column.")
         if written.casefold() not in spellings:
             raise QuanvexError(f"{image} has the modality {written!r}, but the model takes {listing(modalities)}.")
-        name = "/".join(dict.fromkeys(filter(None, [patient, case])))
+        name = samples[row] if unit == "patient" else "/".join(dict.fromkeys(filter(None, [patient, case])))
         modality = spellings[written.casefold()]
-        first = cases.setdefault(name, {}).setdefault(modality, row)
-        if first != row:
+        rows = cases.setdefault(name, {}).setdefault(modality, [])
+        if rows and (unit == "image" or samples[rows[0]] != samples[row]):
             raise QuanvexError(
-                f"Case {name} has several {modality} images ({images['image'].iloc[first]}, {image}). "
-                "Add a case column that gives each set of images to fuse its own name."
+                f"Case {name} has several {modality} {unit}s ({samples[rows[0]]}, {samples[row]}). "
+                "Add a case column that gives each set of images to fuse its own name, or use --unit patient."
             )
+        rows.append(row)
     return cases
 
 
-def lacking(case: dict[str, int], modalities: Sequence[str]) -> str:
+def lacking(case: dict[str, list[int]], modalities: Sequence[str]) -> str:
     """Name the modalities in which a case has no image."""
     return " and ".join(modality for modality in modalities if modality not in case)
+
+
+def name_case(images: pd.DataFrame, rows_by_modality: Iterable[Sequence[int]]) -> str:
+    """Name a case by its images, its volumes or its patient."""
+    return " + ".join(dict.fromkeys(images["sample"].iloc[rows[0]] for rows in rows_by_modality))
 
 
 def as_cases(dataset: Dataset, *, skip: bool) -> Samples:
@@ -44,8 +56,8 @@ def as_cases(dataset: Dataset, *, skip: bool) -> Samples:
     images = dataset.images
     modalities = sorted(set(images["modality"]))
     if len(modalities) < 2:
-        return Samples.of_images(dataset)
-    cases = pair(images, modalities)
+        return Samples.of(dataset)
+    cases = pair(images, modalities, dataset.reading.unit)
     incomplete = [
         f"{name} (no {lacking(case, modalities)})" for name, case in cases.items() if lacking(case, modalities)
     ]
@@ -56,17 +68,21 @@ def as_cases(dataset: Dataset, *, skip: bool) -> Samples:
             f"{len(incomplete):,} cases lack a modality: {listing(incomplete, 200)}. "
             "Complete them, or leave them out with --skip-unreadable."
         )
-    whole = {name: case for name, case in cases.items() if not lacking(case, modalities)}
-    rows = np.array([[case[modality] for modality in modalities] for case in whole.values()])
+    whole = {
+        name: [case[modality] for modality in modalities]
+        for name, case in cases.items()
+        if not lacking(case, modalities)
+    }
+    first_rows = np.array([[rows[0] for rows in case] for case in whole.values()])
     for column in ("label", "fold", "split"):
-        values = images[column].to_numpy()[rows]
+        values = images[column].to_numpy()[first_rows]
         differing = [name for name, of_case in zip(whole, values, strict=True) if len(set(of_case)) > 1]
         if differing:
             raise QuanvexError(f"The images of a case must share their {column}, but do not in {listing(differing)}.")
     if incomplete:
         note = f"{len(incomplete):,} cases that lack a modality were left out."
         dataset = dataset.remarking(note, f"Left out: {listing(incomplete, 200)}.")
-    return _fused(dataset, modalities, rows)
+    return _fused(dataset, modalities, list(whole.values()))
 
 
 def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
@@ -80,7 +96,7 @@ def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
             raise QuanvexError(f"{name} has several modalities of its own. Give it as the only DATA.")
         prefixed = {
             column: (f"{name}/" + images[column]).where(images[column] != "", "")
-            for column in ("image", "patient", "case")
+            for column in ("image", "sample", "patient", "case")
         }
         numbers = {column: pd.factorize(images[column])[0] + start for column in ("copy", "group", "family")}
         parts.append(images.assign(modality=name, **prefixed, **numbers))
@@ -107,6 +123,8 @@ def unpaired(dataset: Dataset) -> bool:
 
 def pair_by_label(dataset: Dataset, paper: PaperSplit) -> tuple[Samples, Splits]:
     """Split each modality by image, then pair strangers who share a label and a side. Fewer images are used again."""
+    if dataset.reading.unit != "image":
+        raise QuanvexError("Pairing by label is for single images. Use --unit image.")
     images, modalities = dataset.images, sorted(set(dataset.images["modality"]))
     tested = np.zeros(len(images), bool)
     for modality in modalities:
@@ -121,14 +139,16 @@ def pair_by_label(dataset: Dataset, paper: PaperSplit) -> tuple[Samples, Splits]
         blocks.append(np.stack([np.resize(pool, max(map(len, pools))) for pool in pools], 1))
     rows = np.concatenate(blocks)
     note = "Images of different people were paired by their label, which gives the model two looks at the answer."
-    fused = _fused(dataset.remarking(note), modalities, rows)
+    fused = _fused(dataset.remarking(note), modalities, rows[:, :, None].tolist())
     fused = fused.with_columns(split=np.where(tested[rows[:, 0]], "test", "train"))
     splits = paper_splits(fused, replace(paper, prefers_supplied=True))
     return fused, replace(splits, method=f"a split by image, {1 - paper.test:.0%} for training, then pairing by label")
 
 
-def _fused(dataset: Dataset, modalities: list[str], image_numbers: np.ndarray) -> Samples:
-    """Make a sample of each row of `image_numbers`, which is (cases, modalities)."""
-    names = [" + ".join(of_case) for of_case in dataset.images["image"].to_numpy()[image_numbers]]
-    rows = dataset.images.iloc[image_numbers[:, 0]].reset_index(drop=True).assign(image=names)
-    return Samples(dataset, rows, image_numbers, tuple(modalities))
+def _fused(dataset: Dataset, modalities: list[str], cases: Sequence[Sequence[Sequence[int]]]) -> Samples:
+    """Make a sample of each case, which has for each modality the rows of its images."""
+    instances = [in_step(case) for case in cases]
+    image_numbers, bags = np.concatenate(instances), Bags(np.array(list(map(len, instances))))
+    rows = dataset.images.iloc[image_numbers[bags.starts, 0]].reset_index(drop=True)
+    names = [name_case(dataset.images, case) for case in cases]
+    return Samples(dataset, rows.assign(image=names), image_numbers, bags, tuple(modalities))

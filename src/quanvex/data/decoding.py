@@ -14,12 +14,15 @@ from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError
 from quanvex.images import ImageError, read_frames
 from quanvex.images.intensity import Window
+from quanvex.images.views import as_shape, depth_view
 from quanvex.machine import count_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 Shrink = Callable[[np.ndarray], np.ndarray]
+
+_FRAMES_A_CHUNK = 16
 
 
 class FileReading(NamedTuple):
@@ -28,9 +31,13 @@ class FileReading(NamedTuple):
     path: Path
     window: Window | None
     axial: bool
+    shape: range | None = None  # If these frames hold a shape, the numbers to read are those of its views.
 
     def read(self, frames: Sequence[int]) -> Iterator[np.ndarray]:
-        return read_frames(self.path, frames, window=self.window, axial=self.axial)
+        if self.shape is None:
+            return read_frames(self.path, frames, window=self.window, axial=self.axial)
+        shape = as_shape(read_frames(self.path, self.shape))
+        return (depth_view(shape, view) for view in frames)
 
 
 Frame = tuple[FileReading, int]
@@ -38,8 +45,14 @@ Frame = tuple[FileReading, int]
 
 def frames_of(images: pd.DataFrame, reading: Reading) -> list[Frame]:
     """Return where each image lies, and how it is read."""
-    rows = zip(images["path"], reading.windows_of(images), images["frame"].tolist(), strict=True)
-    return [(FileReading(path, window, reading.format_1), frame) for path, window, frame in rows]
+    frames: list[Frame] = []
+    columns = (images[name].tolist() for name in ("path", "frame", "view", "depth"))
+    for window, path, frame, view, depth in zip(reading.windows_of(images), *columns, strict=True):
+        if view < 0:
+            frames.append((FileReading(path, window, reading.format_1), frame))
+        else:
+            frames.append((FileReading(path, None, False, range(frame, frame + depth)), view))
+    return frames
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -85,7 +98,11 @@ def _opens(source: FileReading) -> bool:
 def decode_in_parallel(frames: Sequence[Frame], shrink: Shrink) -> list[np.ndarray | str]:
     """Do what `decode` does on all cores. The frames of one file stay with one thread."""
     files = [list(run) for _, run in groupby(frames, key=lambda frame: frame[0])]
-    chunks = [[frame for file in files[start : start + 16] for frame in file] for start in range(0, len(files), 16)]
+    chunks: list[list[Frame]] = [[]]
+    for file in files:
+        if len(chunks[-1]) >= _FRAMES_A_CHUNK:
+            chunks.append([])
+        chunks[-1] += file
     return [result for chunk in in_parallel(lambda chunk: decode(chunk, shrink), chunks) for result in chunk]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from quanvex.data.labelling import Labelling
 from quanvex.errors import listing
 
 _SPLITS = {
@@ -31,6 +32,8 @@ class Entry:
     modality: str = ""
     case: str = ""
     series: str = ""  # the folder or table row that it shares with other images
+    below_subtype: str = ""  # the patient's folder, if `series` is that of a subtype
+    volume_id: str = ""  # from a table that lists a volume slice by slice
     origin: str = ""  # for messages, such as "row 12"
 
 
@@ -44,7 +47,8 @@ class Listing:
     omissions: list[str] = field(default_factory=list)  # for the researcher alone: files that are no samples
     slice_column: str = ""  # the heading of an unused column that seems to pick slices
     root: Path = field(default_factory=Path)  # the folder that the entries' names start from
-    table: Any = None  # the `Table` that they were read from, if any
+    tables: dict[str, Any] = field(default_factory=dict)  # each `Table` that was read, by how its origins begin
+    labelling: Labelling = field(default_factory=Labelling)  # as it was applied
 
     def left_out(self, what: str, names: Iterable[object]) -> None:
         """Tell the researcher of files that are no samples, if there are any."""

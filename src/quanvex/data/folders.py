@@ -1,38 +1,25 @@
-"""Read a data set that is laid out as class folders, perhaps with split folders above or below them."""
+"""Walk a tree of folders, and list the images of a data set that is laid out as class folders."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
-from itertools import takewhile
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePath
 
-from quanvex.data.entries import Entry, Listing, split_named, tidy
+from quanvex.data.entries import Entry, Listing
+from quanvex.data.layouts import Chain, read_layout
 from quanvex.data.masks import find_masks
-from quanvex.errors import QuanvexError, listing
-from quanvex.images import is_image
+from quanvex.errors import QuanvexError
+from quanvex.images import ImageError, content_digest, header_beside, is_image
+
+DICOMDIR = "DICOMDIR"  # the index of a disc
 
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|Thumbs\.db", re.IGNORECASE)
 # A file with such a name that holds no image is damaged, and must be reported rather than passed over.
 _IMAGE_NAME = re.compile(
-    r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|gif|dcm|dicom|ima|nii(\.gz)?|jp2|p[gp]m|nrrd|mha)", re.IGNORECASE
+    r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|avif|gif|dcm|dicom|ima|nii|jp2|p[gp]m|nrrd|mha)(\.gz)?", re.IGNORECASE
 )
-_WRAPPER_WORDS = re.compile(
-    r"images?|imgs?|pictures?|photos?|scans?|slices?|frames?|files?|data|dataset|cases?|class|all|raw|originals?|processed"
-    r"|resized|cropped|png|jpe?g|tiff?|dicom|dcm|nifti"
-)
-
-_Folders = tuple[str, ...]  # the folders from the root down to a file
-
-
-class _Place(NamedTuple):
-    """What a file's folders say about it."""
-
-    split: str
-    label: str
-    subfolders: _Folders  # below the class and the split
+_DEEPEST_TWIN = 3  # folders below the root
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -55,107 +42,58 @@ def seems_image(path: Path) -> bool:
     return bool(_IMAGE_NAME.fullmatch(path.name)) or is_image(path)
 
 
+def children(folder: Path) -> list[Path]:
+    """Return what a folder holds, except hidden files and what operating systems leave."""
+    return sorted(path for path in folder.iterdir() if not _LITTER.fullmatch(path.name))
+
+
 def image_files(root: Path) -> list[Path]:
     """Return every file below `root` that seems to be an image."""
     return list(filter(seems_image, walk(root)))
 
 
-def read_folders(root: Path) -> Listing:
-    """List the images in `class/...`, `split/class/...` or `class/split/...`. Any outside a class get no label."""
-    names = {path: path.relative_to(root) for path in walk(root)}
-    images = [path for path in names if seems_image(path)]
-    masks = find_masks({path: names[path].as_posix() for path in images})
-    folders_of = {path: names[path].parts[:-1] for path in images if path not in masks}
-    if not folders_of:
+def read_folders(root: Path, classes: Collection[str] = ()) -> Listing:
+    """List the images in class folders. Any outside a class get no label. `classes` are a stored run's."""
+    files = {path: path.relative_to(root) for path in walk(root)}
+    images: dict[Path, PurePath] = {path: name for path, name in files.items() if seems_image(path)}
+    names = _without_nested_twins(images)
+    masks = find_masks({path: name.as_posix() for path, name in names.items()})
+    # The folders on a disc say nothing of a class or a patient.
+    discs = {name.parts[:-1] for name in files.values() if name.name.upper() == DICOMDIR}
+    chains = {path: _down_to_a_disc(name.parts[:-1], discs) for path, name in names.items() if path not in masks}
+    if not chains:
         raise QuanvexError(f"{root} holds no image. It needs one subfolder per class, or a table called labels.csv.")
-    places = _places(root, set(folders_of.values()))
-
-    subfolders_by_class = defaultdict(list)
-    for place in places.values():
-        subfolders_by_class[place.label].append(place.subfolders)
-    wrapper_counts = _count_wrappers(subfolders_by_class)
-    entries = []
-    for path, folders in folders_of.items():
-        place = places[folders]
-        below_wrappers = place.subfolders[wrapper_counts[place.label] :]
-        series = below_wrappers[0] if below_wrappers else ""
-        entries.append(Entry(names[path].as_posix(), path, label=place.label, split=place.split, series=series))
-    source = Listing(entries)
+    layout = read_layout(root, set(chains.values()), classes)
+    entries = [Entry(names[path].as_posix(), path, **layout.places[chain]._asdict()) for path, chain in chains.items()]
+    source = Listing(entries, hints=layout.hints)
     source.left_out("look like masks", (names[path] for path in masks))
-    source.left_out("are not images", (names[path] for path in names.keys() - set(images)))
+    source.left_out("also lie one folder further up", (images[path] for path in images.keys() - names.keys()))
+    others = (path for path in files.keys() - images.keys() if path.name.upper() != DICOMDIR)
+    source.left_out("are not images", (files[path] for path in others if not header_beside(path)))
     return source
 
 
-def _places(root: Path, chains: set[_Folders]) -> dict[_Folders, _Place]:
-    """Work out the split and the class that each chain of folders stands for."""
-    splits = _split_folders({folder for chain in chains for folder in chain})
-    split_depths = {}
-    for chain in chains:
-        for depth, folder in enumerate(chain):
-            if folder in splits:
-                split_depths[chain] = depth
-                break
-    outside = sorted("/".join(chain) for chain in chains if chain and chain not in split_depths)
-    if split_depths and outside:
-        raise QuanvexError(
-            f"{root} has split folders, but the images in {listing(outside)} are in none. Move them into one, or away."
-        )
-
-    # The folders above the splits are classes if they differ, and a mere wrapper if they do not.
-    classes_come_first = len({chain[:depth] for chain, depth in split_depths.items()}) > 1
-    places = {}
-    for chain in chains:
-        split, rest = "", chain
-        if chain in split_depths:
-            depth = split_depths[chain]
-            split, rest = splits[chain[depth]], chain[depth + 1 :]
-            if classes_come_first:
-                rest = chain[:depth] + rest
-        label = tidy(rest[0]) if rest else ""
-        places[chain] = _Place(split, label, rest[1:])
-    return places
+def _down_to_a_disc(chain: Chain, discs: Collection[Chain]) -> Chain:
+    return next((chain[:depth] for depth in range(len(chain)) if chain[:depth] in discs), chain)
 
 
-def _count_wrappers(subfolders_by_class: dict[str, list[_Folders]]) -> dict[str, int]:
-    """Count for each class the folders that all its images lie in and that say nothing, such as `images`.
-
-    The next folder is a series. A class's only subfolder is one too if it has a name of its own, as a patient's has.
-    """
-    chains = {
-        label: os.path.commonprefix(subfolders)  # noqa: RUF071 - it compares whole names here
-        for label, subfolders in subfolders_by_class.items()
-        if label
-    }
-
-    def says_nothing(folder: str, label: str) -> bool:
-        if all(folder in chain for chain in chains.values()):
-            return True
-        if any(map(str.isdigit, folder)):  # As in `grade_1/case_1`, unless the class's folder lies in itself.
-            return folder.casefold() == label.casefold() and not label.isdigit()
-        words = set(re.findall(r"[^\W_]+", folder.casefold())) - set(re.findall(r"[^\W_]+", label.casefold()))
-        return all(map(_WRAPPER_WORDS.fullmatch, words))
-
-    counts = {"": 0}
-    for label, chain in chains.items():
-        wrappers = list(takewhile(partial(says_nothing, label=label), chain))
-        counts[label] = len(wrappers)
-    return counts
+def _without_nested_twins(names: dict[Path, PurePath]) -> dict[Path, PurePath]:
+    """Leave out a folder all of whose images also lie one level up, as an archive that was unpacked inside itself."""
+    by_folder = defaultdict(list)
+    for path, name in names.items():
+        for depth in range(1, min(len(name.parts) - 1, _DEEPEST_TWIN + 1)):
+            by_folder[name.parts[:depth]].append(path)
+    paths, twins = {name.parts: path for path, name in names.items()}, set()
+    for folder, files in by_folder.items():
+        outer = (paths.get(folder[:-1] + names[path].parts[len(folder) :]) for path in files)
+        if all(twin and are_twins([path, twin]) for path, twin in zip(files, outer, strict=True)):
+            twins.update(files)
+    return {path: name for path, name in names.items() if path not in twins}
 
 
-def _split_folders(names: set[str]) -> dict[str, str]:
-    """Return the split that each folder name stands for, if any.
-
-    One word of a name is enough if a partner differs in just that word, as `ISIC_train` and `ISIC_test` do.
-    """
-    splits = {name: split_named(name) for name in names if split_named(name)}
-    partners: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-    for name in names:
-        words = re.split(r"[ _.-]+", name)
-        for position, word in enumerate(words):
-            if split_named(word):
-                other_words = (*words[:position], "", *words[position + 1 :])
-                partners[other_words][name] = split_named(word)
-    for partner_splits in partners.values():
-        if "train" in partner_splits.values() and len(set(partner_splits.values())) > 1:
-            splits |= partner_splits
-    return splits
+def are_twins(paths: Sequence[Path]) -> bool:
+    """Say whether these are files with the very same content."""
+    try:
+        return len({path.stat().st_size for path in paths}) == 1 and len(set(map(content_digest, paths))) == 1
+    except (ImageError, OSError):
+        return False

@@ -11,17 +11,23 @@ from quanvex.data.thumbnails import is_blank
 
 def copy_sets(images: pd.DataFrame, thumbnails: np.ndarray) -> np.ndarray:
     """Return a number for each image, which it shares with its copies."""
-    patients = codes(images["patient"])
+    compared = images[images["has_thumbnail"]]
+    patients = codes(compared["patient"])
     # The same file twice is a copy however empty it looks. Under many patients it is a placeholder, and joins none.
-    comparable = (images["volume"] == "") & ~is_blank(thumbnails) & (images["content"] != "")
-    files = codes((images["content"] + "#" + images["frame"].astype(str)).where(comparable, ""))
+    comparable = (compared["volume"] == "") & ~is_blank(thumbnails) & (compared["content"] != "")
+    files = codes((compared["content"] + "#" + compared["frame"].astype(str)).where(comparable, ""))
     patients_per_file = pd.Series(patients).groupby(files).transform("nunique").to_numpy()
-    return joined([find_copies(thumbnails, patients), np.where(patients_per_file <= 2, files, -1)])
+    sets = len(images) + np.arange(len(images))
+    if len(compared):
+        same_files = np.where(patients_per_file <= 2, files, -1)
+        sets[images["has_thumbnail"]] = joined([find_copies(thumbnails, patients), same_files])
+    return pd.factorize(sets)[0]
 
 
-def groups(images: pd.DataFrame, ties: list[pd.Series]) -> np.ndarray:
-    """Return each image's group, which joins all that share a patient, a volume, a copy or a value in `ties`."""
-    return joined([images["copy"].to_numpy(), *map(codes, [images["patient"], images["volume"], *ties])])
+def groups(images: pd.DataFrame) -> np.ndarray:
+    """Return each image's group, which joins all that share a `group` so far, a volume, a sample or a copy."""
+    so_far = [pd.factorize(images[column])[0] for column in ("copy", "group")]
+    return joined([*so_far, codes(images["volume"]), codes(images["sample"])])
 
 
 def codes(values: pd.Series) -> np.ndarray:

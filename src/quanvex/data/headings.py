@@ -1,4 +1,4 @@
-"""Find a label table's header row, and which column is which."""
+"""Find a table's header row, and what its headings say of each column."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from quanvex.data.entries import split_named, tidy
-from quanvex.data.sheets import OpenQuoteError, Sheet, TableSource, padded
+from quanvex.data.sheets import OpenQuoteError, Sheet, TableSource, padded, require_legible
 from quanvex.errors import QuanvexError, listing
 
 _ID = "(id|ids|uid|identifier|identification|key|hash|no|nr|num|number|code)"
@@ -24,7 +24,8 @@ _HEADINGS = {
     "label": [
         "label",
         "labels|class|(class|label)(name|label)|category|target",
-        "diagnosis|dx|finding(s|labels?)?|groundtruth|(class|label)id|tumou?rtype|y",
+        "diagnosis|dx|finding(s|labels?)?|groundtruth|(class|label)id|tumou?rtype|diagnostic|pathology",
+        "y",
     ],
     "patient": [
         "patient",
@@ -37,6 +38,7 @@ _HEADINGS = {
     "split": ["split", "(data|dataset)?(split|set|subset|partition)(name)?|traintest(split)?|usage|phase"],
     "modality": ["modality"],
     "case": ["case", f"case{_ID}", f"lesion{_ID}", f"(study|exam)(instance)?{_ID}", f"series(instance)?{_ID}"],
+    "volume": ["volumeid"],
 }
 _ABOUT_A_PERSON = re.compile("age|sex|gender|weight|height|birth|position|orientation|race|ethnic|bmi|smok")
 _FREE_TEXT = re.compile("note|comment|remark|history|symptom|complaint|diagnos|outcome|status|consent")
@@ -61,7 +63,7 @@ class Table(NamedTuple):
                 yield number, padded(cells, len(self.header))
 
 
-class _Candidate(NamedTuple):
+class Candidate(NamedTuple):
     """A row that may be the header."""
 
     sheet: Sheet
@@ -75,53 +77,45 @@ def plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", tidy(heading).casefold())
 
 
-def find_table(source: TableSource, required: Sequence[str], roles: Collection[str] = tuple(_HEADINGS)) -> Table:
-    """Find the sheet or the delimiter, and the row, that give most of the `required` headings.
-
-    Only columns of these `roles` are looked for.
-    """
-    header = _find_header(source, required)
-    columns = {role: found for role, found in _with_split_settled(header).items() if role in roles}
+def find_table(source: TableSource, roles: Collection[str] = tuple(_HEADINGS)) -> Table:
+    """Find a table of images by its headings alone. Only columns of these `roles` are looked for."""
+    candidates = header_candidates(source)
+    header = max(candidates, key=lambda candidate: ("image" in candidate.columns, len(candidate.columns)))
+    if "image" not in header.columns:
+        require_legible(source, header.cells)
+        seen = listing(repr(tidy(cell)[:40]) for cell in header.cells)
+        raise QuanvexError(f"{source} needs a column headed image, but has {seen}.")
+    require_one_sheet(source, candidates, ["image"])
+    columns = {role: found for role, found in with_split_settled(header).items() if role in roles}
     for role, rivals in columns.items():
         if len(rivals) > 1:
             headings = listing(repr(header.cells[column]) for column in rivals)
             raise QuanvexError(f"{source}: the columns {headings} could each be the {role}. Head just one {role!r}.")
-    if "patient" not in columns and "label" in required:
-        for cell in header.cells:
-            if _may_be_the_patient(plain(cell), has_case="case" in columns):
-                raise QuanvexError(
-                    f"{source}: is {cell!r} the patient's ID? If so, head it 'patient'. If not, give it another name."
-                )
     return Table(header.sheet, header.row, header.cells, {role: column for role, (column,) in columns.items()})
 
 
-def _find_header(source: TableSource, required: Sequence[str]) -> _Candidate:
-    """Return the row that fits best. Refuse it if it lacks a required heading, or if another sheet has them too."""
+def header_candidates(source: TableSource) -> list[Candidate]:
+    """Return the first rows of each sheet, or at each delimiter."""
     candidates = [
-        _Candidate(sheet, row, cells, _best_columns(cells))
+        Candidate(sheet, row, cells, _best_columns(cells))
         for sheet in source.sheets
         for row, cells in enumerate(_opening(sheet))
     ]
     if not candidates:
-        raise QuanvexError(f"{source} needs a column headed {' and one headed '.join(required)}, but has nothing.")
+        raise QuanvexError(f"{source} needs a column headed image, but has nothing.")
+    return candidates
 
-    def fit(candidate: _Candidate) -> tuple[int, int]:
-        return len(candidate.columns.keys() & required), len(candidate.columns)
 
-    header = max(candidates, key=fit)
-    missing = [role for role in required if role not in header.columns]
-    if missing:
-        seen = listing(repr(tidy(cell)[:40]) for cell in header.cells)
-        raise QuanvexError(f"{source} needs a column headed {' and one headed '.join(missing)}, but has {seen}.")
+def require_one_sheet(source: TableSource, candidates: Sequence[Candidate], required: Collection[str]) -> None:
+    """Refuse a workbook in which several sheets have the `required` headings."""
     complete = [candidate for candidate in candidates if set(required) <= set(candidate.columns)]
     titles = sorted({candidate.sheet.title for candidate in complete if candidate.sheet.title})
     if len(titles) > 1:
         sheets = listing(f"sheet {title!r}" for title in titles)
         raise QuanvexError(f"{source} has a label table on {sheets}. Keep one, or join them into one.")
-    return header
 
 
-def _with_split_settled(header: _Candidate) -> dict[str, list[int]]:
+def with_split_settled(header: Candidate) -> dict[str, list[int]]:
     """Return the columns by role, with the split chosen by content: a "fold" may hold splits, and a "phase" may not."""
 
     def holds_splits(column: int) -> bool:
@@ -148,7 +142,7 @@ def _opening(sheet: Sheet) -> list[list[str]]:
     return rows
 
 
-def _may_be_the_patient(heading: str, *, has_case: bool) -> bool:
+def may_be_the_patient(heading: str, *, has_case: bool) -> bool:
     """Say whether a heading mentions a person, and is not plainly about something other than their ID."""
     if not re.search(_PERSON, heading) or _ABOUT_A_PERSON.search(heading) or _FREE_TEXT.search(heading):
         return False
@@ -169,7 +163,9 @@ def _best_columns(cells: Sequence[str]) -> dict[str, list[int]]:
                 columns[role] = [column]
             elif rank == best_ranks[role]:
                 columns[role].append(column)
-    return {role: columns[role] for role in _HEADINGS if role in columns}
+    if "x" in map(plain, cells):  # Beside it, `y` is a coordinate.
+        columns["label"] = [column for column in columns.get("label", []) if plain(cells[column]) != "y"]
+    return {role: columns[role] for role in _HEADINGS if columns.get(role)}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -178,6 +174,8 @@ def _roles(cell: str) -> list[tuple[str, tuple[int, int]]]:
     if not any(map(str.isalpha, cell)):
         return []
     headings = [plain(cell)]
+    if headings == ["y"] and "]" in cell:  # It is the end of a heading such as Spacing[x,y], whose comma was bare.
+        return []
     # A remark in brackets is passed over, as in "Label (0/1)", but only if no heading fits as it stands.
     if "(" in cell and not _ABOUT_A_PERSON.search(headings[0].replace("image", "")):
         headings.append(plain(re.sub(r"\(.*\)", "", cell)))

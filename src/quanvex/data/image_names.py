@@ -16,7 +16,7 @@ class ImageFinder:
 
     def __init__(self, dataset: Dataset, source: str) -> None:
         """`source` is what messages call the table."""
-        self._images, self._source = dataset.images, source
+        self._images, self._source, self._unit = dataset.images, source, dataset.reading.unit
         self._exact: dict[str, set[int]] = defaultdict(set)
         self._by_file: dict[str, list[tuple[int, list[str]]]] = defaultdict(list)
         for row, (path, image, file) in enumerate(dataset.images[["path", "image", "file"]].itertuples(index=False)):
@@ -31,12 +31,15 @@ class ImageFinder:
         """Return the row of each name."""
         found = {name: self._candidates(name) for name in names.unique()}
         if not any(found.values()) and all(name.isdecimal() for name in found) and self._images["file"].nunique() == 1:
-            frames = dict(zip(self._images["frame"].astype(str), range(len(self._images)), strict=True))
+            items = self._images["image"].str.rpartition("#")[2]
+            frames = dict(zip(items, range(len(self._images)), strict=True))
             found = {name: {frames[name]} if name in frames else set() for name in found}  # They count an array's rows.
         if unknown := [name for name, rows in found.items() if not rows]:
+            advice = "" if self._unit == "image" else " For predictions of single images, give --unit image."
             raise QuanvexError(
-                f"{self._source} names {len(unknown):,} image(s) that the data lacks: "
-                f"{listing(map(repr, unknown), 5)}. The data's names look like {self._images['image'].iloc[0]!r}."
+                f"{self._source} names {len(unknown):,} {self._unit}(s) that the data lacks: "
+                f"{listing(map(repr, unknown), 5)}. "
+                f"The data's names look like {self._images['image'].iloc[0]!r}.{advice}"
             )
         for name, rows in found.items():
             if len(rows) > 1:

@@ -41,18 +41,22 @@ def _as_array(values: Any, what: str) -> np.ndarray:
 
 
 def _as_pixels(images: Any) -> np.ndarray:
-    """Return (N, H, W) or (N, H, W, 3), as bytes or in float32 from 0 to 1. Other ranges are scaled as a whole."""
+    """Return images or volumes as bytes, or in float32 from 0 to 1. Other ranges are scaled as a whole."""
     pixels = _as_array(images, "images")
+    if pixels.ndim == 5 and pixels.shape[1] == 1:
+        pixels = pixels[:, 0]
+    are_volumes = pixels.ndim == 4 and min(pixels.shape[1], pixels.shape[3]) > 4
     if pixels.ndim == 4 and pixels.shape[1] in _CHANNELS and pixels.shape[3] not in _CHANNELS:
         pixels = np.moveaxis(pixels, 1, 3)
     if (
         pixels.dtype.kind not in "biuf"
         or not pixels.size
         or pixels.ndim < 3
-        or pixels.shape[3:] not in [(), (1,), (3,)]
+        or not (are_volumes or pixels.shape[3:] in [(), (1,), (3,)])
     ):
         raise QuanvexError(
-            "The images are numbers of the shape (N, H, W), (N, H, W, C) or (N, C, H, W) with 1 or 3 channels, but got "
+            "The images are numbers of the shape (N, H, W), (N, H, W, C) or (N, C, H, W) with 1 or 3 channels, or "
+            "volumes of (N, D, H, W), but got "
             f"{pixels.dtype} {pixels.shape}. For paths, give a DataFrame with the columns image and label."
         )
     if pixels.dtype == np.uint8:

@@ -28,6 +28,11 @@ def class_key(label: str) -> str:
     return re.sub(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])|_", " ", key)
 
 
+def is_not_known(label: str) -> bool:
+    """Say whether a label is a word such as `n/a` or `unknown`, or holds no letter at all."""
+    return bool(_NOT_KNOWN.fullmatch(class_key(label))) and not re.search(r"\w\s*\?", label)
+
+
 def settle_labels(images: pd.DataFrame, known: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return each image's label, from its table, its file or its folder, and a note on each that was spelled otherwise.
 
@@ -82,12 +87,12 @@ def _require_single_classes(labels: pd.Series, origins: pd.Series) -> None:
         "says that the class is not known. Fill it in or remove the row. If it is a class, give it another name.",
     )
     refuse(
-        _with_several_findings(list(keys)),
-        "holds several findings, but an image has one class. Write one label a row, such as one finding or 'other'.",
+        with_several_findings(list(keys)),
+        "holds several findings. Name the one to detect with --positive, and all other images are the other class.",
     )
 
 
-def _with_several_findings(labels: list[str]) -> list[str]:
+def with_several_findings(labels: list[str]) -> list[str]:
     """Return the labels that join several findings, such as `Mass|Nodule`."""
     findings = {label: {class_key(part.strip(" []")) for part in re.split("[|;,]", label)} - {""} for label in labels}
     single_findings = {finding for parts in findings.values() if len(parts) == 1 for finding in parts}

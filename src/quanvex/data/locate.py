@@ -9,11 +9,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from quanvex.data.entries import Entry
-from quanvex.data.folders import image_files, seems_image, walk
+from quanvex.data.folders import DICOMDIR, are_twins, image_files, seems_image, walk
 from quanvex.errors import QuanvexError, listing
-from quanvex.images import split_frame
+from quanvex.images import header_beside, split_frame
 
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")  # how an absolute path begins, on any system
+_LONGEST_PATH = 1000  # characters
 
 
 class Locator:
@@ -41,32 +42,48 @@ class Locator:
 
     def finds(self, written: str) -> bool:
         """Say whether this text names an image or a folder of images."""
-        if not written.strip("./\\"):
-            return False
-        try:
-            return any(os.path.lexists(entry.path) for entry in self.entries(written, origin=""))
-        except QuanvexError:  # It names several.
-            return True
+        return bool(self.paths(written))
+
+    def paths(self, written: str) -> list[Path]:
+        """Return the images and the folders of images that this text may mean."""
+        if not written.strip("./\\") or len(written) > _LONGEST_PATH or "\0" in written:
+            return []
+        return [path for path in self._matches(written)[2] if _holds_images(path)]
 
     def entries(self, written: str, **facts: Any) -> list[Entry]:
         """Return one entry for a file or `file#index`, even a missing one, and one per image for a series folder.
 
         `facts` are further fields of each `Entry`, and must include its `origin`.
         """
+        name, frame, matches = self._matches(written)
+        if len(matches) > 1 and not are_twins(matches):
+            raise QuanvexError(f"{written!r} in {facts['origin']} could be {listing(matches)}. Give its path.")
+        path = matches[0] if matches else self._path_of(name)
+        files = image_files(path) if os.path.isdir(path) else []  # noqa: PTH112 - pathlib's raises on a long name
+        if not files:
+            return [Entry(name, path, frame, **facts)]
+        if PurePosixPath(name).name.upper() == DICOMDIR:
+            name = str(PurePosixPath(name).parent)
+        return [Entry(f"{name}/{file.relative_to(path).as_posix()}", file, series=name, **facts) for file in files]
+
+    def _matches(self, written: str) -> tuple[str, int | None, list[Path]]:
+        """Return a name without any frame, that frame, and all that the name may mean."""
         name, frame = _with_slashes(written), None
         if not os.path.lexists(self._path_of(name)):
             name, frame = split_frame(name)
         path = self._path_of(name)
-        if not os.path.lexists(path):
-            matches = list(filter(seems_image, self._index.get(_caseless(name), [])))
-            if len(matches) > 1:
-                raise QuanvexError(f"{written!r} in {facts['origin']} could be {listing(matches)}. Give its path.")
-            if matches:
-                path = matches[0]
-        files = image_files(path) if os.path.isdir(path) else []  # noqa: PTH112 - pathlib's raises on a long name
-        if not files:
-            return [Entry(name, path, frame, **facts)]
-        return [Entry(f"{name}/{file.relative_to(path).as_posix()}", file, series=name, **facts) for file in files]
+        if os.path.lexists(path):
+            return name, frame, [path.parent if path.name.upper() == DICOMDIR else header_beside(path) or path]
+        # Published paths often begin with the name that the table's own folder had.
+        first, _, rest = name.partition("/")
+        names_the_root = first == self._root.absolute().name or (
+            "/" in rest and not os.path.lexists(self._root / first)
+        )
+        if rest and names_the_root and not _ABSOLUTE.match(name) and os.path.lexists(self._root / rest):
+            return name, frame, [self._root / rest]
+        found = self._index.get(_caseless(name), [])
+        files = [path for path in found if not path.is_dir() and seems_image(path)]
+        return name, frame, files or [path for path in found if path.is_dir() and _holds_images(path)]
 
     def _path_of(self, name: str) -> Path:
         # Not pathlib's `expanduser`, which raises on a name such as ~scan.png.
@@ -74,14 +91,27 @@ class Locator:
 
     @functools.cached_property
     def _index(self) -> dict[str, list[Path]]:
-        """Index the files by path and by bare name, with and without the extension, which tables often leave out."""
-        index = defaultdict(list)
+        """Index the files and folders by every end of their path, and files also without their extension."""
+        index, parents = defaultdict(list), set()
         for path in walk(self._root):
-            relative = path.relative_to(self._root)
-            bare = PurePosixPath(relative.as_posix().removesuffix(".gz")).with_suffix("")
-            for name in {relative.as_posix(), str(bare), path.name, bare.name}:
-                index[_caseless(name)].append(path)
+            name = path.relative_to(self._root).as_posix()
+            for spelling in {name, str(PurePosixPath(name.removesuffix(".gz")).with_suffix(""))}:
+                for end in _ends(spelling):
+                    index[end].append(path)
+            parents.add(PurePosixPath(name).parent)
+        for folder in sorted({above for parent in parents for above in [parent, *parent.parents] if above.name}):
+            for end in _ends(str(folder)):
+                index[end].append(self._root / folder)
         return index
+
+
+def _ends(name: str) -> list[str]:
+    parts = _caseless(name).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _holds_images(path: Path) -> bool:
+    return any(map(seems_image, walk(path))) if path.is_dir() else seems_image(path)
 
 
 def _with_slashes(name: str) -> str:

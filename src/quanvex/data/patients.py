@@ -15,6 +15,11 @@ _PLACEHOLDER = re.compile(
     r"(anon(ym(ous|i[sz]ed)?)?|unknown|de-?identified|none|null|nan|n/?a|no.?id|removed|patient(.?id)?|[-?.*_ ]*)",
     re.IGNORECASE,
 )
+# As in CheXpert's `patient00001/study1/...`, BIDS's `sub-01/...` and EyePACS's `10_left.jpeg`.
+_IN_A_PATH = re.compile(
+    r"(?:^|/)(?:(?P<folder>(?:patient|participant|subject|sub)[ _-]?\d+)/|(?P<eyes>\d+)_(?:left|right)(?:\.\w+)?$)",
+    re.IGNORECASE,
+)
 
 
 class Patients(NamedTuple):
@@ -25,8 +30,8 @@ class Patients(NamedTuple):
     notes: list[str]
 
 
-def assign_patients(images: pd.DataFrame, pattern: str | None) -> Patients:
-    """Find each image's patient, and say what stood in for a missing ID."""
+def assign_patients(images: pd.DataFrame, pattern: str | None, *, from_paths: bool = True) -> Patients:
+    """Find each image's patient, and say what stood in for a missing ID. `from_paths` takes IDs that paths state."""
     patients = _real_ids(images["patient"])
     if pattern and pattern != NO_PATTERN:
         patients = _real_ids(_from_pattern(images["file"], pattern))
@@ -37,24 +42,31 @@ def assign_patients(images: pd.DataFrame, pattern: str | None) -> Patients:
     if from_header[named.index].nunique() == 1 and named["study"].nunique() + named["label"].nunique() > 2:
         from_header[:] = ""
     patients = patients.where(patients != "", from_header)
+    notes = []
+    if from_paths and pattern != NO_PATTERN and ((patients == "") & (images["series"] == "")).any():
+        in_paths = images["file"].str.extract(_IN_A_PATH).fillna("")
+        spelled_out = (in_paths["folder"] + in_paths["eyes"]).where((patients == "") & (images["series"] == ""), "")
+        patients = patients.where(patients != "", spelled_out)
+        if spelled_out.any():
+            notes.append(f"The patient IDs of {(spelled_out != '').sum():,} images were taken from their paths.")
 
     stand_ins = {
         "case": images["case"],
         "DICOM study": images["study"],
         "folder": images["series"],
-        "volume": images["file"].where(images["volume"] != "", ""),
+        "volume": images["volume_name"].where(images["volume_id"] == "", images["volume_id"]),
     }
     if pattern == NO_PATTERN:
         del stand_ins["folder"]
-    notes, sources = [], pd.Series("", patients.index, dtype=object)
+    sources = pd.Series("", patients.index, dtype=object)
     for source, values in stand_ins.items():
         filled = (patients == "") & (values != "")
         if filled.any():
             patients, sources = patients.where(~filled, values), sources.where(~filled, source)
-            notes.append(
-                f"{filled.sum():,} images have no patient ID, so each is kept with its {source}. "
-                "Whether two of those belong to one patient is unknown."
-            )
+            counted = f"{filled.sum():,} images have no patient ID, so each is kept with its {source}"
+            if source == "volume":
+                counted = f"{values[filled].nunique():,} volumes have no patient ID, so each stands for one"
+            notes.append(f"{counted}. Whether two of those belong to one patient is unknown.")
     unknown = (patients == "").sum()
     if unknown:
         which = "There are no patient IDs" if unknown == len(images) else f"{unknown:,} images have no patient ID"

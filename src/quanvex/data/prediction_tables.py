@@ -15,7 +15,7 @@ from quanvex.data.entries import one_spelling, spelling_key, split_named, tidy
 from quanvex.data.headings import find_table, plain
 from quanvex.data.image_names import ImageFinder
 from quanvex.data.labels import class_key
-from quanvex.data.sheets import Sheet, TableSource
+from quanvex.data.sheets import Sheet, TableSource, require_legible
 from quanvex.errors import QuanvexError, listing
 
 _SCORE = r"(?:y[ _]?)?(?:pred(?:icted)?[ _]?)?(?:prob(?:abilities|ability|as?|s)?|scores?|logits?|output|risk|p)"
@@ -52,7 +52,7 @@ class PredictionTable:
 
 def read_predictions(source: TableSource, dataset: Dataset, positive: int | None) -> PredictionTable:
     """Read a table, and refuse one that names an image which the data set lacks, or gives it another label."""
-    table = find_table(_with_first_column_named(source), ["image"], roles=["image", "fold", "split"])
+    table = find_table(_with_first_column_named(source), roles=["image", "fold", "split"])
     lines = dict(table.rows())
     if not lines:
         raise QuanvexError(f"{source} has a header and no rows.")
@@ -60,6 +60,8 @@ def read_predictions(source: TableSource, dataset: Dataset, positive: int | None
     if long := [number for number, cells in lines.items() if any(map(tidy, cells[width:]))]:
         raise QuanvexError(f"{source}, row {long[0]}: it has more cells than the header. Is a comma out of place?")
     cells = pd.DataFrame([row[:width] for row in lines.values()], index=list(lines), dtype=object)
+    require_legible(source, filter(_OF_A_CLASS.fullmatch, table.header))
+    require_legible(source, cells[list(table.columns.values())].to_numpy().ravel())
     reader = _Columns(source, table.header, cells, dataset.classes, taken=set(table.columns.values()))
     names = cells[table.columns["image"]].str.strip()
     rows = pd.DataFrame({"line": cells.index, "row": ImageFinder(dataset, str(source)).rows(names)}, index=cells.index)
@@ -79,7 +81,7 @@ def read_predictions(source: TableSource, dataset: Dataset, positive: int | None
 def _with_first_column_named(source: TableSource) -> TableSource:
     """Head a first column "image" if it has no heading and no other is the image's, as pandas writes an index."""
     with suppress(QuanvexError):
-        find_table(source, ["image"], roles=["image"])
+        find_table(source, roles=["image"])
         return source
 
     def rows(sheet: Sheet) -> Iterator[list[str]]:
@@ -121,6 +123,7 @@ class _Columns:
             )
 
     def texts(self, role: str) -> pd.Series:
+        require_legible(self._source, self._cells[self.places[role]])
         return self._cells[self.places[role]].map(tidy).str.removeprefix("'")
 
     def require_answers(self, names: pd.Series) -> None:

@@ -77,6 +77,7 @@ _MEDMNIST = {
         "collecting duct, distal tubule, glomerular endothelium, interstitial endothelium, leukocytes, podocytes, "
         "proximal tubule, thick ascending limb",
     ),
+    "vesselmnist3d": ("b41fd4f7e7e2feedddb201585ecafa1b", "vessel, aneurysm"),
 }
 
 PUBLIC_SETS = {

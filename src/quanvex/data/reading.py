@@ -1,15 +1,19 @@
-"""How a data set's files become pixels: one CT window for all of its images, chosen once and kept with the run."""
+"""How a data set's files become pixels and samples: its CT window and its unit, chosen once and kept with the run."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
+from quanvex.errors import unknown
 from quanvex.images import PLAIN_VOLUMES, ImageError, read_values
 from quanvex.images.intensity import Window
+
+Unit = Literal["image", "volume", "patient"]  # what gets one prediction
 
 _AIR, _DENSE_BONE = -1024.0, 1500.0
 _SOFT_TISSUE = (0.0, 80.0)
@@ -27,6 +31,9 @@ class Reading(BaseModel):
     ct_volumes: bool = True  # False where the CT is DICOM, and the NIfTI volumes beside it hold something else.
     # Runs of format 1 slice every NIfTI volume axially, and stretch CT images as they do all others.
     format_1: bool = False
+    unit: Unit = "image"
+    by_folder: bool = False  # whether folders of pictures are volumes, or patients
+    shapes: bool = False  # whether the volumes have two values, and are seen from six sides in place of their slices
 
     def window_of(self, modality: str) -> Window | None:
         return self.windows.get(modality.casefold(), self.window)
@@ -42,6 +49,12 @@ class Reading(BaseModel):
     def of_modality(self, modality: str) -> "Reading":
         """Return the reading of a data set that holds this modality alone."""
         return self.model_copy(update={"window": self.window_of(modality), "windows": {}})
+
+    def as_unit(self, unit: Unit | None) -> "Reading":
+        """Return the reading for another unit than the model was trained with, if the user asks for one."""
+        if unit in (None, self.unit):
+            return self
+        return self.model_copy(update={"unit": unit, "by_folder": unit == "volume"})
 
     def keeps_scale(self, modality: str) -> bool:
         """Say whether a grey level stands for the same CT number in every image, so that none may be stretched."""
@@ -60,11 +73,26 @@ class Reading(BaseModel):
         return []
 
     def describe(self) -> list[str]:
-        """Return a sentence for each window."""
+        """Return a sentence for each window, and for a unit of several images."""
         windows = dict.fromkeys(filter(None, [self.window, *self.windows.values()]))
-        return [
+        lines = [
             f"CT is read through one window: centre {centre:g} HU, width {width:g} HU." for centre, width in windows
         ]
+        if self.unit != "image":
+            lines.append(f"Each {self.unit} is one sample, and gets one prediction from all of its images.")
+        if self.shapes:
+            lines.append("The volumes have two values, so each is seen as six depth maps, one from each side.")
+        return lines
+
+
+def checked_unit(unit: str | None) -> Unit | None:
+    """Return the unit that a call names, however it is spelled."""
+    if unit is None:
+        return None
+    for known in get_args(Unit):
+        if str(unit).strip().casefold() in (known, f"{known}s"):
+            return known
+    raise unknown("unit", str(unit), get_args(Unit))
 
 
 def choose_reading(images: pd.DataFrame, given: Window | None) -> Reading:

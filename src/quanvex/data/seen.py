@@ -55,7 +55,7 @@ class SearchedPatients(BaseModel):
             # A run of format 1 has to get the splits that it began with.
             copies = recognised(thumbnails, hashes, mind_crowds=not samples.reading.format_1)
             notes.append(f"Without the search's thumbnails, its images were recognised by their hashes, {MISSED}.")
-        seen = copies.reshape(len(samples), -1).any(1)
+        seen = samples.with_any(copies)
         stored = set(self.patients)
         searched = [patient for patient, hashes in _hashes(samples).items() if hashes & stored]
         seen |= samples.table["patient"].isin(searched).to_numpy()

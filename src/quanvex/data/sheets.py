@@ -4,7 +4,7 @@ import csv
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,6 +86,16 @@ def padded(cells: list[str], width: int) -> list[str]:
     return cells
 
 
+def require_legible(source: TableSource, cells: Iterable[str]) -> None:
+    """Refuse these cells if they hold bytes that could not be decoded. Such bytes elsewhere in a table do no harm."""
+    spoilt = next((cell for cell in cells if "\N{REPLACEMENT CHARACTER}" in cell), None)
+    if spoilt is not None:
+        raise QuanvexError(
+            f"{source} is not UTF-8 text or an xlsx workbook, so the letters of {spoilt[:40]!r} are uncertain. Save it "
+            "as CSV UTF-8 or xlsx."
+        )
+
+
 def _require_small(path: Path, size: int, state: str = "") -> None:
     if size > MAX_TABLE_BYTES:
         raise QuanvexError(f"{path} is larger{state} than a label table may be, {size_text(MAX_TABLE_BYTES)}.")
@@ -95,14 +105,10 @@ def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[list[str]]
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CHARACTERS))
     number = 1
     try:
-        with path.open(encoding=encoding, newline="") as file:
+        with path.open(encoding=encoding, errors="replace", newline="") as file:
             for cells in csv.reader(file, delimiter=delimiter, skipinitialspace=True):
                 yield cells
                 number += 1
-    except UnicodeError:
-        raise QuanvexError(
-            f"{path} is not UTF-8 text or an xlsx workbook, so its letters are uncertain. Save it as CSV UTF-8 or xlsx."
-        ) from None
     except csv.Error as error:
         raise OpenQuoteError(f"{path}, row {number}: {error}. Is a quote left open?") from None
 

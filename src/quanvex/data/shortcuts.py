@@ -1,4 +1,4 @@
-"""How well do an image's size, format or header alone give its class away?"""
+"""How well do an image's size, format, header or subgroup alone give its class away?"""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2_contingency
 
-from quanvex.data.dataset import Dataset
+from quanvex.data.dataset import Dataset, LabelledRows
 
 _SIZE = "size or format"
 _MOST_WINDOWS = 16
+_LEAST_GAIN = 0.1  # in balanced accuracy, over chance
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,22 @@ def find_shortcuts(dataset: Dataset) -> list[Shortcut]:
     return [*checked, _check(dataset, _SIZE, sizes, pd.factorize(images["format"])[0])]
 
 
+def predicting_columns(samples: LabelledRows, subgroups: pd.DataFrame) -> list[str]:
+    """Return a warning for each column of the samples' subgroups that predicts their class by itself."""
+    warnings = []
+    for name, values in subgroups.items():
+        kinds = pd.factorize(values)[0]
+        if len(samples.classes) > 1 and kinds.any():
+            shortcut = _check(samples, str(name), kinds, np.zeros_like(kinds))
+            if shortcut.found and shortcut.balanced_accuracy > shortcut.chance + _LEAST_GAIN / 2:
+                warnings.append(
+                    f"Shortcut: {name} alone predicts the label, with a balanced accuracy of "
+                    f"{shortcut.balanced_accuracy:.1%} (chance is {shortcut.chance:.1%}). A model may learn {name} and "
+                    "not the disease, so read the scores within each subgroup."
+                )
+    return warnings
+
+
 def _window_kinds(windows: pd.Series) -> pd.Series:
     """Name each window. Where scanners fit one to each image, the name is the quartiles of its centre and width."""
     numbers = pd.DataFrame([window or (np.nan, np.nan) for window in windows])
@@ -58,7 +75,7 @@ def _window_kinds(windows: pd.Series) -> pd.Series:
     return numbers.groupby([0, 1], dropna=False).ngroup()
 
 
-def _check(dataset: Dataset, cue: str, exact: np.ndarray, broad: np.ndarray) -> Shortcut:
+def _check(dataset: LabelledRows, cue: str, exact: np.ndarray, broad: np.ndarray) -> Shortcut:
     """Predict each image's class from other groups' images of its `exact` kind, or its `broad` one if that is rare."""
     labels, classes = dataset.labels, len(dataset.classes)
     kinds = pd.factorize(np.where(np.bincount(exact)[exact] < 5, -1 - broad, exact))[0]
@@ -86,6 +103,6 @@ def _check(dataset: Dataset, cue: str, exact: np.ndarray, broad: np.ndarray) -> 
     def chance_of(values: np.ndarray, *, correction: bool) -> float:
         return chi2_contingency(pd.crosstab(values[first], labels[first]), correction=correction).pvalue
 
-    predicts = score > 1 / classes + 0.1 and chance_of(kinds, correction=False) < 0.05
+    predicts = score > 1 / classes + _LEAST_GAIN and chance_of(kinds, correction=False) < 0.05
     found = predicts or chance_of(unusual, correction=True) < 0.001
     return Shortcut(cue, score, 1 / classes, int(unusual.sum()), dataset.classes[worst], int(among[worst]), bool(found))

@@ -1,7 +1,7 @@
 """What DATA means: a public set's name, a table, a folder, a file that holds a whole set, or arrays."""
 
 import os
-import re
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,17 +11,23 @@ import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
+from quanvex.data.columns import find_label_table
 from quanvex.data.entries import Entry, Listing
-from quanvex.data.folders import read_folders
-from quanvex.data.headings import find_table
+from quanvex.data.folders import DICOMDIR, children, read_folders, seems_image
 from quanvex.data.in_memory import read_arrays
+from quanvex.data.labelling import Labelling
 from quanvex.data.labels import class_key
+from quanvex.data.layouts import split_folders
+from quanvex.data.locate import Locator
 from quanvex.data.public import PUBLIC_SETS, fetch
 from quanvex.data.sheets import TableSource
 from quanvex.data.tables import read_table
 from quanvex.errors import QuanvexError, listing
-from quanvex.images import is_image
+from quanvex.images import header_beside
 from quanvex.progress import Reporter
+
+_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx")
+_MOST_WRAPPERS = 5
 
 
 class HoldsDataset(Protocol):
@@ -33,10 +39,27 @@ class HoldsDataset(Protocol):
 DataSource = str | os.PathLike[str] | pd.DataFrame | tuple[Any, ...] | HoldsDataset
 
 
-def read_source(data: object, reporter: Reporter, *, labelled: bool = True) -> Listing:
-    """List the images that DATA names. Unless `labelled`, a table needs no column of labels."""
+def read_source(
+    data: object,
+    reporter: Reporter,
+    labelling: Labelling | None = None,
+    classes: Collection[str] = (),
+    *,
+    labelled: bool = True,
+) -> Listing:
+    """List the images that DATA names. `classes` are a stored run's. Unless `labelled`, a table needs no labels."""
+    labelling = labelling or Labelling()
+    found = _listed(data, reporter, labelling, classes, labelled=labelled)
+    if labelling.columns and not found.tables:
+        raise QuanvexError("--column names a column of a label table, and DATA is none. Give the table as DATA.")
+    return found
+
+
+def _listed(
+    data: object, reporter: Reporter, labelling: Labelling, classes: Collection[str], *, labelled: bool
+) -> Listing:
     if isinstance(data, pd.DataFrame):
-        return read_table(data, labelled=labelled)
+        return read_table(data, labelling, labelled=labelled)
     if isinstance(data, tuple) and len(data) in (2, 3):
         return read_arrays(*data)
     if not isinstance(data, str | os.PathLike):
@@ -51,50 +74,119 @@ def read_source(data: object, reporter: Reporter, *, labelled: bool = True) -> L
         source = read_source(fetch(str(data), reporter), reporter)
         source.notes.append(f"Data: {PUBLIC_SETS[str(data)].credit}")
         return source
+    if path.name.upper() == DICOMDIR and path.is_file():
+        return replace(read_folders(path.parent), root=path.parent)
     if not path.is_dir():
-        if is_image(path):
+        path = header_beside(path) or path
+        if seems_image(path):
             return Listing([Entry(path.name, path)], root=path.parent)
-        return read_table(path, labelled=labelled)
-    tables = sorted(file for file in path.iterdir() if re.fullmatch(r"labels\.(csv|tsv|xlsx)", file.name.lower()))
-    if len(tables) > 1:
-        raise QuanvexError(f"{path} holds {listing(table.name for table in tables)}. Give the path of the one to use.")
-    if tables:
-        return read_table(tables[0], labelled=labelled)
-    return _read_class_folders(path)
+        return read_table(path, labelling, labelled=labelled)
+    for folder in _with_wrapped(path):
+        tables = [table for table in _tables_in(folder) if table.stem.lower() == "labels"]
+        if len(tables) > 1:
+            raise QuanvexError(
+                f"{folder} holds {listing(table.name for table in tables)}. Give the path of the one to use."
+            )
+        if tables:
+            return read_table(tables[0], labelling, labelled=labelled)
+        if by_split := _tables_by_split(folder, labelling):
+            return _read_split_tables(folder, by_split, labelling)
+    return _read_class_folders(path, classes)
 
 
-def _read_class_folders(path: Path) -> Listing:
+def _with_wrapped(folder: Path) -> Iterator[Path]:
+    """Yield a folder, and then any folder that is all that the one before holds."""
+    for _ in range(_MOST_WRAPPERS):
+        yield folder
+        inner = [path for path in children(folder) if path.is_dir() or path.suffix.lower() in _TABLE_ENDINGS]
+        if len(inner) != 1 or not inner[0].is_dir():
+            return
+        folder = inner[0]
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    return [path for path in children(folder) if path.suffix.lower() in _TABLE_ENDINGS and path.is_file()]
+
+
+def _tables_by_split(folder: Path, labelling: Labelling) -> dict[Path, str]:
+    """Return the label tables with their splits, if each split folder holds one or they are named after the splits."""
+    splits = split_folders([path.name for path in children(folder) if path.is_dir()])
+    inside = {name: [table for table in _tables_in(folder / name) if _has_labels(table, labelling)] for name in splits}
+    if len(splits) > 1 and all(inside.values()):
+        for name, tables in inside.items():
+            if len(tables) > 1:
+                raise QuanvexError(f"{folder / name} holds the label tables {listing(tables)}. Keep one.")
+        return {tables[0]: splits[name] for name, tables in inside.items()}
+    named = split_folders([table.stem for table in _tables_in(folder)])
+    beside = {table: named[table.stem] for table in _tables_in(folder) if table.stem in named}
+    if len(set(beside.values())) == len(beside) > 1 and all(_has_labels(table, labelling) for table in beside):
+        return beside
+    return {}
+
+
+def _has_labels(file: Path, labelling: Labelling) -> bool:
+    roles = _roles_in(file, labelling)
+    return "label" in roles or "findings" in roles
+
+
+def _read_split_tables(root: Path, splits: dict[Path, str], labelling: Labelling) -> Listing:
+    """Join the tables of the splits into one listing."""
+    joined = Listing([], root=root)
+    for file, split in sorted(splits.items(), key=lambda pair: pair[1] != "train"):
+        folder = "" if file.parent == root else f"{file.parent.name}/"
+        part = read_table(file, labelling, prefix=f"{folder}{file.name}, ")
+        labelling = labelling.after(part.labelling)  # A small split may happen to have one finding an image.
+        for entry in part.entries:
+            name = entry.name if entry.name.startswith(folder) else folder + entry.name
+            joined.entries.append(replace(entry, name=name, split=entry.split or split))
+        for mine, theirs in [(joined.notes, part.notes), (joined.hints, part.hints)]:
+            mine += [line for line in theirs if line not in mine]
+        joined.omissions += part.omissions
+        joined.tables |= part.tables
+        joined.labelling, joined.slice_column = part.labelling, joined.slice_column or part.slice_column
+    return joined
+
+
+def _read_class_folders(path: Path, classes: Collection[str]) -> Listing:
     """List class folders, unless a table beside them knows more than they do, or contradicts them."""
-    tables = [file for file in sorted(path.iterdir()) if file.suffix.lower() in (".csv", ".tsv", ".xlsx")]
-    columns_by_table = {file: _columns_of(file) for file in tables}
-    for file, columns in columns_by_table.items():
-        if "patient" in columns or {"label", "case"} <= columns:
-            grouping = "patients" if "patient" in columns else "cases"
+    tables = [table for folder in _with_wrapped(path) for table in _tables_in(folder)]
+    roles_by_table = {file: _roles_in(file, Labelling()) for file in tables}
+    for file, roles in roles_by_table.items():
+        if "patient" in roles or {"label", "case"} <= roles:
+            grouping = "patients" if "patient" in roles else "cases"
             raise QuanvexError(
                 f"{file} lists images with their {grouping}, which the folders alone do not tell. "
-                "Give that table as DATA, with a label column, or move it away."
+                "Give that table as DATA, with a label column."
             )
-    source = replace(read_folders(path), root=path)
-    for file, columns in columns_by_table.items():
-        if "label" in columns and _has_other_classes(file, source):
+    source = replace(read_folders(path, classes), root=path)
+    for file, roles in roles_by_table.items():
+        if "label" in roles and _has_other_classes(file, source):
             raise QuanvexError(
                 f"{file} has labels that the subfolders of {path} do not follow. "
-                "Give that table as DATA, or move it away."
+                "Give that table as DATA. If the folders are the classes, move it away."
             )
     if (path / "cvind.mat").is_file():
         source.entries = _with_figshare_folds(source.entries, path / "cvind.mat")
     return source
 
 
-def _columns_of(file: Path) -> set[str]:
-    """Return the roles of a table's columns, if it lists images and is not one that Quanvex wrote."""
+def _roles_in(file: Path, labelling: Labelling) -> set[str]:
+    """Return the roles of a table's columns, if it lists images and is not one that Quanvex wrote.
+
+    Columns of findings, of which none has been chosen, have the role "findings".
+    """
     try:
-        table = find_table(TableSource.of(file), ["image"])
+        found = find_label_table(TableSource.of(file), Locator(file.parent), labelling, labelled=False)
     except QuanvexError:
         return set()
-    if "status" in table.header:  # Quanvex's predictions have this column.
+    if "status" in found.table.header:  # Quanvex's predictions have this column.
         return set()
-    return set(table.columns)
+    roles = set(found.table.columns)
+    if found.one_hot:
+        roles.add("label")
+    elif found.has_marks:
+        roles.add("findings")
+    return roles
 
 
 def _has_other_classes(file: Path, source: Listing) -> bool:

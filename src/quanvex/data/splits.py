@@ -200,8 +200,11 @@ def _cross_validation(samples: LabelledRows, count: int) -> np.ndarray:
     if fewest < max(count, 3):
         advice = f"Use --folds {fewest}, or add" if fewest >= 3 else "Add"
         folders = ""
-        if any(samples.table["series"]):
-            folders = " If the subfolders are not patients, use --patient-pattern none."
+        if "folder" in samples.stand_ins:
+            folders = (
+                " Each subfolder of a class counts as one patient. If one holds several, say who they are, with a "
+                "label table's column patient or with --patient-pattern."
+            )
         raise QuanvexError(
             f"{count} folds need at least {max(count, 3)} patients (or groups of copies) in each class, but "
             f"{samples.classes[sizes.argmin()]!r} has {fewest}. {advice} patients.{folders}"

@@ -3,16 +3,20 @@
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
+from quanvex.data.columns import LabelTable, find_label_table
 from quanvex.data.entries import Listing, split_named, tidy
-from quanvex.data.headings import Table, find_table, plain
+from quanvex.data.findings import against_the_rest, joins_findings, mark_in_column, marks_in_labels, one_hot_label
+from quanvex.data.headings import Table, plain
+from quanvex.data.labelling import Labelling
 from quanvex.data.locate import Locator
 from quanvex.data.masks import find_masks
-from quanvex.data.sheets import TableSource, padded
+from quanvex.data.sheets import TableSource, padded, require_legible
 from quanvex.errors import QuanvexError, listing
 
 MAX_ROWS = 1_000_000  # that differ in a column which is read
@@ -23,16 +27,19 @@ _PATH = re.compile(r"(/|[A-Za-z]:[/\\]).+|\S*[^\s.]\.(png|jpe?g|tiff?|bmp|dcm|ni
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")
 
 
-def read_table(given: Path | pd.DataFrame, *, labelled: bool = True) -> Listing:
-    """List a table's entries. Image paths are relative to its folder."""
-    source = TableSource.of(given)
-    table = find_table(source, ["image", "label"] if labelled else ["image"])
+def read_table(
+    given: Path | pd.DataFrame, labelling: Labelling | None = None, *, labelled: bool = True, prefix: str = ""
+) -> Listing:
+    """List a table's entries. Image paths are relative to its folder, and each entry's origin begins with `prefix`."""
+    source, labelling = TableSource.of(given), labelling or Labelling()
     locator = Locator(source.root)
-    roles = list(table.columns)
-    rows = _distinct_rows(source, table, locator)
+    found = find_label_table(source, locator, labelling, labelled=labelled)
+    table, rows = found.table, _distinct_rows(source, found, locator)
+    roles = [*table.columns, "label"] if found.one_hot else list(table.columns)
     if not rows:
         raise QuanvexError(f"{source} has a header and no rows.")
     for position, role in enumerate(roles):
+        require_legible(source, (row[position] for row in rows))
         if labelled or role == "image":
             _check_column(source, role, {number: row[position] for row, number in rows.items()})
 
@@ -41,15 +48,31 @@ def read_table(given: Path | pd.DataFrame, *, labelled: bool = True) -> Listing:
     entries = []
     for row, number in rows.items():
         facts = dict(zip(roles, row, strict=True))
-        if "split" in facts:
-            facts["split"] = split_named(facts["split"])
-        entries += locator.entries(facts.pop("image"), origin=f"row {number}", **facts)
+        facts["split"], facts["volume_id"] = split_named(facts.get("split", "")), facts.pop("volume", "")
+        entries += locator.entries(facts.pop("image"), origin=f"{prefix}row {number}", **facts)
 
-    hints = _column_hints(table)
+    listed = Listing(entries, hints=_column_hints(found), root=source.root, tables={prefix: table})
     if moved_from:
-        hints.append(f"Nothing is left in {moved_from}, so the same files beside the table are read.")
-    slice_column = next((heading for heading in _unused_headings(table) if _SLICE.fullmatch(plain(heading))), "")
-    return without_masks(Listing(entries, hints=hints, slice_column=slice_column, root=source.root, table=table))
+        listed.hints.append(f"Nothing is left in {moved_from}, so the same files beside the table are read.")
+    listed.slice_column = next((heading for heading in _unused(found) if _SLICE.fullmatch(plain(heading))), "")
+    listed.labelling = Labelling(columns=found.named, uncertain=labelling.uncertain)
+    if "label" in roles:
+        _pick_finding(listed, found, labelling)
+    return without_masks(listed)
+
+
+def _pick_finding(listed: Listing, found: LabelTable, labelling: Labelling) -> None:
+    """Make the task one finding against the rest, if an image may have several and the user has named one."""
+    if found.findings:
+        finding = tidy(found.table.header[found.table.columns["label"]])
+        marks = [entry.label for entry in listed.entries]
+    elif labelling.positive and (labelling.is_finding or joins_findings(listed.entries)):
+        finding, marks = marks_in_labels(listed.entries, labelling.positive, must_occur=not labelling.is_finding)
+    else:
+        return
+    listed.entries, notes = against_the_rest(listed.entries, marks, finding, labelling.uncertain)
+    listed.notes += notes
+    listed.labelling = listed.labelling.model_copy(update={"positive": finding, "is_finding": True})
 
 
 def without_masks(found: Listing) -> Listing:
@@ -67,50 +90,72 @@ def without_masks(found: Listing) -> Listing:
     return found
 
 
-def other_columns(table: Table) -> pd.DataFrame:
-    """Return the columns that have no role, as text, by the `origin` that each row gives its entries."""
-    places = {tidy(heading): place for place, heading in enumerate(table.header) if place not in table.columns.values()}
-    places.pop("", None)
-    rows = {f"row {number}": [cells[place] for place in places.values()] for number, cells in table.rows()}
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(places), dtype=object)
+def columns_of(tables: Mapping[str, Table], headings: Collection[str] | None = None) -> pd.DataFrame:
+    """Return these columns, or all that have no role, as text by the `origin` that each row gives its entries."""
+    parts = []
+    for prefix, table in tables.items():
+        places = {tidy(heading): place for place, heading in enumerate(table.header) if tidy(heading)}
+        if headings is None:
+            places = {heading: place for heading, place in places.items() if place not in table.columns.values()}
+        else:
+            places = {heading: place for heading, place in places.items() if heading in headings}
+        rows = {f"{prefix}row {number}": [cells[place] for place in places.values()] for number, cells in table.rows()}
+        parts.append(pd.DataFrame(list(rows.values()), index=list(rows), columns=list(places), dtype=object))
+    return pd.concat(parts)
 
 
-def _unused_headings(table: Table) -> list[str]:
-    return [heading for column, heading in enumerate(table.header) if column not in table.columns.values()]
+def _unused(found: LabelTable) -> list[str]:
+    used = {*found.table.columns.values(), *found.one_hot}
+    return [heading for column, heading in enumerate(found.table.header) if column not in used]
 
 
-def _column_hints(table: Table) -> list[str]:
+def _column_hints(found: LabelTable) -> list[str]:
     """Say which columns were read under another name, and which were not read."""
-    hints = []
+    hints, table = [], found.table
     headings = {role: table.header[column] for role, column in table.columns.items()}
     renamed = [f"{tidy(heading)!r} as {role}" for role, heading in headings.items() if plain(heading) != role]
     if renamed:
         hints.append(f"Read the column {listing(renamed)}.")
-    unused = [repr(tidy(heading)) for heading in _unused_headings(table) if tidy(heading)]
+    if found.one_hot:
+        hints.append(
+            f"Read the columns {listing(repr(tidy(table.header[place])) for place in found.one_hot)} as label."
+        )
+    unused = [repr(tidy(heading)) for heading in _unused(found) if tidy(heading)]
     if unused:
         hints.append(f"Columns not used: {listing(unused)}.")
     return hints
 
 
-def _distinct_rows(source: TableSource, table: Table, locator: Locator) -> dict[tuple[str, ...], int]:
-    """Return the cells that are read of each row, in the order of the columns, with the row's number."""
-    header = table.header
+def _distinct_rows(source: TableSource, found: LabelTable, locator: Locator) -> dict[tuple[str, ...], int]:
+    """Return the cells that are read of each row, in the order of the columns, with the row's number.
+
+    A one-hot label comes last, and a finding's column gives its mark.
+    """
+    table, header = found.table, found.table.header
+    classes = [tidy(header[column]) for column in found.one_hot]
     rows: dict[tuple[str, ...], int] = {}
-    for number, cells in enumerate(islice(table.sheet.rows(), table.start, None), start=table.start + 1):
-        text = "".join(cells)
+    for number, cells in enumerate(
+        islice(table.sheet.rows(), max(table.start, 0), None), start=max(table.start, 0) + 1
+    ):
+        text, place = "".join(cells), f"{source}, row {number}"
         if "\n" in text or "\r" in text:
-            _require_one_row(f"{source}, row {number}", cells, table, locator)
-        if not text or cells == header or not any(map(tidy, cells)):
+            _require_one_row(place, cells, table, locator)
+        if not text or cells == header or number <= table.start + 1 or not any(map(tidy, cells)):
             continue
         if any(map(tidy, cells[len(header) :])):
-            raise QuanvexError(f"{source}, row {number}: it has more cells than the header. Is a quote missing?")
+            raise QuanvexError(f"{place}: it has more cells than the header. Is a quote missing?")
         cells = padded(cells, len(header))
         row = []
         for role, column in table.columns.items():
             if role == "image":  # Spaces inside a file name matter.
                 row.append(cells[column].strip())
+            elif role == "label" and found.findings:
+                others = [cells[other] for other in found.findings]
+                row.append(mark_in_column(header[column], cells[column], others, place, has_zeros=found.has_zeros))
             else:  # Labels and IDs repeat, and interning stores each once.
                 row.append(sys.intern(tidy(cells[column])))
+        if classes:
+            row.append(one_hot_label(classes, [cells[column] for column in found.one_hot], place))
         rows.setdefault(tuple(row), number)
         if len(rows) > MAX_ROWS:
             raise QuanvexError(f"{source} has more rows than a label table may have, {MAX_ROWS:,}.")
@@ -157,7 +202,7 @@ def _check_column(source: TableSource, role: str, cells: dict[int, str]) -> None
         refuse(empty, f"the {role} is empty, but other rows have one.{advice}")
     errors = [number for number, cell in cells.items() if _SPREADSHEET_ERROR.fullmatch(cell)]
     refuse(errors, f"the {role} is a formula's error.")
-    if role in ("patient", "case"):
+    if role in ("patient", "case", "volume"):
         rounded = [number for number, cell in cells.items() if _ROUNDED_ID.fullmatch(cell)]
         refuse(rounded, f"a spreadsheet has rounded the {role} ID. Format the column as text and enter the IDs again.")
     if role == "split":

@@ -4,6 +4,7 @@ from quanvex.images.header import MAX_PIXELS, SECONDARY_CAPTURE, Acquisition, He
 from quanvex.images.intensity import check_window
 from quanvex.images.reader import (
     content_digest,
+    dicom_keyword,
     is_image,
     read_attributes,
     read_frames,
@@ -23,6 +24,7 @@ __all__ = [
     "ImageError",
     "check_window",
     "content_digest",
+    "dicom_keyword",
     "header_beside",
     "is_image",
     "read_attributes",

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
+from pydicom.datadict import keyword_dict
 from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 
@@ -61,6 +62,12 @@ def read_header(path: Path, kind: str) -> Header:
 def read_attributes(path: Path, keywords: Sequence[str]) -> list[str]:
     dataset = dcmread(path, force=True, stop_before_pixels=True)
     return [_text(dataset, keyword) for keyword in keywords]
+
+
+def keyword_of(name: str) -> str:
+    """Return the keyword of the element that a name such as `slice thickness` means, or "" if there is none."""
+    wanted = re.sub(r"[\W_]", "", name).casefold()
+    return next((keyword for keyword in keyword_dict if keyword.casefold() == wanted), "")
 
 
 def _position(dataset: Dataset) -> tuple[float, float]:

@@ -43,6 +43,9 @@ class _Format(Protocol):
     def read_attributes(self, path: Path, keywords: Sequence[str]) -> list[str]:
         """Return these elements of the header as text. Only DICOM needs this."""
 
+    def keyword_of(self, name: str) -> str:
+        """Return the keyword of the element with this name. Only DICOM needs this."""
+
     def voxel_digest(self, path: Path) -> str:
         """Return a hash of the voxels. Only formats that may keep them in another file need this."""
 
@@ -82,6 +85,11 @@ def read_attributes(path: Path, keywords: Sequence[str]) -> list[str]:
     """Return these elements of a DICOM file's header as text, which is empty where it lacks one."""
     with _recognised(path) as (plain, kind):
         return _module(kind).read_attributes(plain, keywords)
+
+
+def dicom_keyword(name: str) -> str:
+    """Return the keyword of the DICOM element with this name, or "" if there is none."""
+    return _module("DICOM").keyword_of(name)
 
 
 def content_digest(path: Path) -> str:

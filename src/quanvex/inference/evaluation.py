@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from quanvex.circuits import Noise
+from quanvex.data.shortcuts import predicting_columns
 from quanvex.inference.backend_job import BackendJob, BackendResult
 from quanvex.inference.scoring import Scorer, describe_left_out
 from quanvex.inference.sweeps import NoiseLevel
@@ -15,8 +16,10 @@ from quanvex.models.network import Network
 from quanvex.models.saved import FORMAT
 from quanvex.progress import Reporter
 from quanvex.stats.metrics import confusion
+from quanvex.stats.operating import Screening, screening
 from quanvex.stats.predictions import Predictions
 from quanvex.stats.resampling import Scores, score
+from quanvex.stats.subgroups import Subgroup, score_subgroups
 from quanvex.training.devices import seeded
 
 
@@ -46,13 +49,22 @@ class EvaluationResult:
     confusion: list[list[int]]
     sweep: list[SweepPoint]
     backend: BackendResult | None
+    unit: str
+    positive: str | None
+    by: list[str]
+    subgroups: list[Subgroup]  # with small ones joined
+    screening: Screening | None
 
     def as_dict(self) -> dict[str, Any]:
         return {"evaluation": FORMAT} | asdict(self) | {"noise": self.noise.given()}
 
 
 def run_evaluation(
-    scorer: Scorer, noisy: Mapping[NoiseLevel, Network], job: BackendJob | None, reporter: Reporter
+    scorer: Scorer,
+    noisy: Mapping[NoiseLevel, Network],
+    job: BackendJob | None,
+    subgroups: pd.DataFrame,
+    reporter: Reporter,
 ) -> tuple[EvaluationResult, pd.DataFrame]:
     """Score the model as it is, under each noise and on any backend. Return that, and the table of predictions."""
     predictor, saved = scorer.predictor, scorer.predictor.saved
@@ -61,6 +73,8 @@ def run_evaluation(
         plain, *others = scorer.predict([predictor.network, *noisy.values(), *on_backend], reporter)
     under_noise, measured = others[: len(noisy)], others[len(noisy) :]
     sweep = zip(noisy, under_noise, strict=True)
+    samples, scores = scorer.samples, score(plain)
+    scored_subgroups = subgroups.reindex(np.flatnonzero(scorer.scored))
     result = EvaluationResult(
         model=saved.label,
         variant=saved.variant,
@@ -70,14 +84,22 @@ def run_evaluation(
         noise=replace(saved.plan.noise, shots=None),
         scored=len(plain.labels),
         left_out=scorer.left_out,
-        notes=[*describe_left_out(scorer.left_out), *scorer.notes],
-        metrics=score(plain),
+        notes=[*describe_left_out(scorer.left_out), *scorer.notes, *predicting_columns(samples, subgroups)],
+        metrics=scores,
         confusion=confusion(plain.labels, plain.predicted, len(saved.classes)).tolist(),
         sweep=[SweepPoint(kind, level, score(predictions)) for (kind, level), predictions in sweep],
         backend=job.result(measured) if job else None,
+        unit=samples.reading.unit,
+        positive=saved.positive,
+        by=list(subgroups),
+        subgroups=score_subgroups(plain, scored_subgroups),
+        screening=screening(plain, scores, saved.classes, saved.positive),
     )
     table = scorer.samples.table[["image", "patient", "label"]].assign(status=scorer.statuses)
     table = _with_predictions(table, scorer, plain, prefix="")
+    if samples.reading.unit != "image":
+        tops = samples.images_of(predictor.modalities[0], scorer.top_instances)["image"]
+        table = table.assign(images=samples.bags.sizes, top_slice=tops.where(scorer.scored, ""))
     if job:
         table = _with_predictions(table, scorer, measured[1], prefix="backend_")
     return result, table

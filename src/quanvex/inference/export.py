@@ -17,7 +17,6 @@ from quanvex.engines.fock import Fock
 from quanvex.errors import QuanvexError, extra
 from quanvex.inference.predictor import Predictor
 from quanvex.models.network import Network
-from quanvex.models.plan import Plan
 from quanvex.models.saved import SavedModel
 from quanvex.models.trust import blame
 from quanvex.nn.base import CircuitLayer
@@ -34,15 +33,15 @@ _MOST_BYTES = 2_000_000_000  # of one Protocol Buffers message
 class _FromResized(nn.Module):
     """The network, after the scaling that `Preprocessing` does once it has resized an image."""
 
-    def __init__(self, network: Network, plan: Plan) -> None:
+    def __init__(self, network: Network, saved: SavedModel) -> None:
         super().__init__()
-        self.network, self._plan = network, plan
+        self.network, self._plan, self._as_one = network, saved.plan, saved.reading.unit != "image"
 
     def forward(self, *images: Tensor) -> Tensor:
         scaled = []
         for branch, batch in zip(self._plan.branches, images, strict=True):
             scaled.append(_stretched(batch) if branch.preprocessing.stretch else _rounded(batch))
-        return self.network(*scaled)
+        return self.network(*scaled, as_one=self._as_one)
 
 
 def _rounded(images: Tensor) -> Tensor:
@@ -72,9 +71,11 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
         raise QuanvexError("An ONNX file holds at most 2 GB, and this model's folds hold more. Train with fewer folds.")
     branches = saved.plan.branches
     names = ["image"] if len(branches) == 1 else [f"image_{place}" for place in range(len(branches))]
-    module = _FromResized(swap_circuits(network, CircuitLayer.settled), saved.plan)
+    module = _FromResized(swap_circuits(network, CircuitLayer.settled), saved)
     program = _trace(module, _probes(saved, 3), names)
     loops = isinstance(program.model.graph.inputs[0].shape[0], int)  # A Python loop over the batch fixes its size.
+    if loops and saved.reading.unit != "image":
+        raise QuanvexError("This model loops over its batch in Python, so its graph could not take a whole volume.")
     if loops:
         program = _trace(module, _probes(saved, 1), [f"one_{name}" for name in names], "one_sample")
     # Folds that tuned only the end of a backbone have the rest in common, which then is stored and run once.
@@ -134,7 +135,7 @@ def _checked_difference(content: bytes, predictor: Predictor, names: list[str]) 
     for size in _CHECKED_BATCHES:
         images = _probes(predictor.saved, size)
         with torch.no_grad():
-            expected = _FromResized(predictor.network, predictor.saved.plan)(*images).numpy()
+            expected = _FromResized(predictor.network, predictor.saved)(*images).numpy()
         (found,) = session.run(None, {name: batch.numpy() for name, batch in zip(names, images, strict=True)})
         differences.append(np.abs(found - expected).max())
     worst = float(np.max(differences))
@@ -166,6 +167,7 @@ def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
         "model": saved.label,
         "variant": saved.variant,
         "private": saved.private,
+        "unit": saved.reading.unit,
         "classes": saved.classes,
         "threshold": threshold,
         "positive": None if positive is None else saved.classes[positive],

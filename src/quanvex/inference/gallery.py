@@ -8,19 +8,33 @@ import torch
 from quanvex.data.cache import shards
 from quanvex.data.decoding import pixels
 from quanvex.data.samples import Samples
+from quanvex.images.views import VIEWS
 from quanvex.inference.explain import quantum_maps
 from quanvex.inference.pictures import overlay, stretched
 from quanvex.inference.predictor import SMALL_BATCH, Predictor
 from quanvex.models.network import as_tensor
 from quanvex.models.trust import is_trusted
 from quanvex.study.folder import RunFolder
+from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
+from quanvex.training.instances import shares_of, telling_class
 
 _SHOWN = 12
 _CHANNELS = 2
+_TELLING = 3  # images of a volume or a patient
 
 Pictures = list[tuple[str, np.ndarray]]  # Each is a caption, and (H, W) or (H, W, 3) in [0, 1].
+
+
+@dataclass(frozen=True, eq=False)
+class TellingSlices:
+    """How much each image of a volume or a patient speaks for a class, and the few that do most."""
+
+    label: str
+    shares: list[float]  # in the order of the slices' positions
+    names: list[str]  # of the few
+    pictures: Pictures
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +47,7 @@ class CaseCard:
     predicted: str
     confidence: float
     pictures: Pictures
+    slices: TellingSlices | None
 
 
 @dataclass(frozen=True)
@@ -66,17 +81,40 @@ def make_gallery(run: Run, experiment: ExperimentResult, samples: Samples) -> Ga
         of_fold = shown[held_out["fold"].to_numpy()[shown] == name]
         for places in (of_fold[batch] for batch in shards(len(of_fold), SMALL_BATCH)):
             rows = held_out.index[places].to_numpy()
+            telling = [_telling(run, model, samples, place) for place in places]
+            tops = samples.bags.starts[rows] + [np.argmax(slices.shares) if slices else 0 for slices in telling]
             images = [
-                as_tensor(pixels(samples.images_of(branch.modality, rows), samples.reading, branch.preprocessing))
+                as_tensor(pixels(samples.images_of(branch.modality, tops), samples.reading, branch.preprocessing))
                 for branch in model.plan.branches
             ]
             by_sample = _pictures(predictor, images, captions, torch.as_tensor(predicted[places]), fold)
-            for place, pictures in zip(places, by_sample, strict=True):
+            for place, pictures, slices in zip(places, by_sample, telling, strict=True):
                 sample, answer = held_out.iloc[place], run.classes[predicted[place]]
                 facts = sample["image"], sample["patient"], run.classes[sample["label"]], answer
-                cards[place] = CaseCard(*facts, float(confidence[place]), pictures)
+                cards[place] = CaseCard(*facts, float(confidence[place]), pictures, slices)
     random_cases, mistaken = [cards[place] for place in at_random], [cards[place] for place in mistakes]
     return Gallery(experiment.title, experiment.seeds[0], random_cases, mistaken, explained=predictor is not None)
+
+
+def _telling(run: Run, model: MemberResult, samples: Samples, place: int) -> TellingSlices | None:
+    """Rank the images of the held-out sample at this place, if samples have several."""
+    if model.instance_logits is None:
+        return None
+    held_out, branch = run.held_out.index.to_numpy(), model.plan.branches[0]
+    positive = run.classes.index(run.positive) if run.positive else None
+    label = telling_class(model.predictions.predicted[0, place], positive, len(run.classes))
+    shares = shares_of(model.instance_logits[samples.bags.only(held_out).instances_of([place])], label)
+    ranked = np.argsort(-shares, kind="stable")[:_TELLING]
+    images = samples.images_of(branch.modality, samples.bags.instances_of([held_out[place]])[ranked])
+    shown = as_tensor(pixels(images, samples.reading, branch.preprocessing)).permute(0, 2, 3, 1).squeeze(3).numpy()
+    captions = []
+    for image, share in zip(images.itertuples(), shares[ranked], strict=True):
+        where = f"slice {image.slice} of {image.slices}, " if image.slices > 1 else ""
+        if image.view >= 0:
+            where = f"{VIEWS[image.view]}, "
+        captions.append(f"{where}{share:.0%}")
+    pictures = list(zip(captions, shown, strict=True))
+    return TellingSlices(run.classes[label], shares.tolist(), images["image"].tolist(), pictures)
 
 
 def _pictures(

@@ -9,17 +9,26 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from quanvex.data import thumbnails
 from quanvex.data.by_products import by_products
-from quanvex.data.entries import Entry, Listing, natural_order
-from quanvex.data.folders import image_files
+from quanvex.data.cache import shards
+from quanvex.data.decoding import decode_in_parallel, frames_of
+from quanvex.data.entries import Entry, Listing, natural_order, split_named
+from quanvex.data.folders import DICOMDIR, image_files
 from quanvex.data.in_memory import read_arrays
+from quanvex.data.labelling import NO_COLUMN, Labelling
+from quanvex.data.layouts import WRAPPER_WORDS
+from quanvex.data.loading import DataOptions
 from quanvex.data.masks import find_masks
+from quanvex.data.patients import assign_patients
 from quanvex.data.reading import Reading
 from quanvex.data.sources import read_source
 from quanvex.data.survey import OK, list_images
 from quanvex.data.tables import read_table, without_masks
+from quanvex.data.volumes import arranged, blank_slices, name_samples, name_volumes
 from quanvex.errors import QuanvexError
-from quanvex.images import PLAIN_VOLUMES, is_image, split_frame
+from quanvex.images import PLAIN_VOLUMES, header_beside, is_image, split_frame
+from quanvex.models.saved import SavedModel
 from quanvex.progress import QUIET, Reporter
 
 Source = str | os.PathLike[str]
@@ -28,8 +37,13 @@ Images: TypeAlias = Source | pd.DataFrame | np.ndarray | Tensor
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 
 
-def list_scans(sources: Sequence[Images], modalities: list[str], reading: Reading, reporter: Reporter) -> pd.DataFrame:
-    """List the images for a model of these `modalities`, in order. A named file that is no scan keeps its row."""
+def list_scans(sources: Sequence[Images], saved: SavedModel, options: DataOptions, reporter: Reporter) -> pd.DataFrame:
+    """List the images for a model in order, each with its `sample`. A named file that is no scan keeps its row."""
+    modalities = list(dict.fromkeys(branch.modality for branch in saved.plan.branches))
+    reading = saved.reading.as_unit(options.unit)
+    labelling = Labelling(
+        columns=options.labelling.columns, earlier_columns=saved.labelling.columns | {"label": NO_COLUMN}
+    )
     found, named = Listing([]), dict[Path, str]()
     for source in sources:
         if isinstance(source, np.ndarray | Tensor):
@@ -37,7 +51,7 @@ def list_scans(sources: Sequence[Images], modalities: list[str], reading: Readin
             continue
         if not isinstance(source, str | os.PathLike | pd.DataFrame):
             raise QuanvexError(f"predict takes paths, a DataFrame or an array, but got a {type(source).__name__}.")
-        listed = _listed(source, modalities)
+        listed = _listed(source, modalities, labelling, saved.classes if reading.by_folder else None)
         if listed:
             found.entries += listed.entries
             found.omissions += listed.omissions
@@ -45,45 +59,92 @@ def list_scans(sources: Sequence[Images], modalities: list[str], reading: Readin
             assert not isinstance(source, pd.DataFrame)
             name = os.fspath(source)
             file, frame = (name, None) if Path(name).expanduser().exists() else split_frame(name)
-            found.entries.append(Entry(file, Path(file).expanduser(), frame))
-            named[Path(file).expanduser().absolute()] = Path(file).as_posix()
+            path = header_beside(Path(file).expanduser()) or Path(file).expanduser()
+            found.entries.append(Entry(file, path, frame, series=str(path.parent) if reading.by_folder else ""))
+            named[path.absolute()] = Path(file).as_posix()
     if not found.entries:
         raise QuanvexError("There is no image to predict on.")
 
     images = list_images(found.entries, reporter, axial=reading.format_1)
     kinds = by_products(images).where(~images["path"].isin(find_masks(named)), "mask")
     images["status"] = images["status"].where(kinds == "", "it is no scan but a " + kinds)
-    kept = (kinds == "") | images["path"].isin(list(named))
+    kept = kinds == ""
+    if reading.unit == "image" or not kept.any():
+        kept |= images["path"].isin(list(named))
     found.left_out("are no scans", set(images["file"][~kept]))
     if reading.windows and modalities == [""]:
         unclear = images["format"].isin(PLAIN_VOLUMES) & (images["modality"] == "") & (images["status"] == OK)
         images.loc[unclear, "status"] = "the model reads each modality through its own window; give it in a table"
     for line in [*found.omissions, *reading.cautions(images)]:
         reporter.say(f"Note: {line}")
-    return images[kept].reset_index(drop=True)
+    images = images[kept].reset_index(drop=True)
+    if reading.unit != "image" or len(modalities) > 1:
+        images["patient"] = assign_patients(images, options.patient_pattern).ids
+    return _with_samples(images, reading, reporter)
 
 
-def _listed(name: Source | pd.DataFrame, modalities: list[str]) -> Listing | None:
-    """Return the images of a folder or a table, or None for the name of an image."""
+def _with_samples(images: pd.DataFrame, reading: Reading, reporter: Reporter) -> pd.DataFrame:
+    """Gather the images into volumes or patients as training did, and leave out their blank ones."""
+    if reading.unit != "image":
+        images = images.drop_duplicates(["path", "frame", "patient", "case"], ignore_index=True)
+        images["volume_name"] = name_volumes(images, by_folder=reading.by_folder)
+    images = arranged(images, reading)
+    images["sample"] = name_samples(images, reading.unit)
+    if reading.unit == "image":
+        return images
+    is_alone = (images["volume_name"] == "") & (images["status"] == OK)
+    if reading.unit == "patient" and (unowned := is_alone & (images["patient"] == "")).sum() > 1:
+        raise QuanvexError(
+            f"This model gives each patient one answer, but {unowned.sum():,} images have no patient ID. Give a table "
+            "with the column patient, or --patient-pattern. For an answer for each image, give --unit image."
+        )
+    if reading.unit == "volume" and is_alone.any():
+        reporter.say(f"Note: {is_alone.sum():,} images belong to no volume, so each gets an answer of its own.")
+    is_blank = np.zeros(len(images), bool)
+    pieces = shards(len(images))
+    for shard in reporter.track(pieces, "Checking images", len(pieces)):
+        checked = decode_in_parallel(frames_of(images[shard], reading), thumbnails.thumbnail)
+        is_blank[shard] = [not isinstance(small, str) and thumbnails.is_blank(small) for small in checked]
+    return images[~blank_slices(images, is_blank)].reset_index(drop=True)
+
+
+def _listed(
+    name: Source | pd.DataFrame, modalities: list[str], labelling: Labelling, classes: list[str] | None
+) -> Listing | None:
+    """Return the images of a folder or a table, or None for an image. With `classes`, subfolders are patients."""
     if isinstance(name, pd.DataFrame):
-        return _of_table(name, modalities)
+        return _of_table(name, modalities, labelling)
     path = Path(name).expanduser()
+    if path.name.upper() == DICOMDIR and path.is_file():
+        path = path.parent
     if path.is_dir() and len(modalities) > 1:
-        return read_source(path, QUIET, labelled=False)
+        return read_source(path, QUIET, labelling, labelled=False)
     if path.is_dir():
         files = sorted(image_files(path), key=lambda file: natural_order(str(file)))
         if not files:
             raise QuanvexError(f"{name} holds no image.")
-        return without_masks(Listing([Entry(file.as_posix(), file) for file in files]))
+        owners = ["" if classes is None else _patient_folder(file, path, classes) for file in files]
+        entries = [Entry(file.as_posix(), file, series=owner) for file, owner in zip(files, owners, strict=True)]
+        return without_masks(Listing(entries))
     if path.suffix.lower() not in _TABLE_SUFFIXES or is_image(path):
         return None
     if not path.exists():
         raise QuanvexError(f"{name} does not exist.")
-    return _of_table(path, modalities)
+    return _of_table(path, modalities, labelling)
 
 
-def _of_table(source: Path | pd.DataFrame, modalities: list[str]) -> Listing:
-    table = read_table(source, labelled=False)
+def _patient_folder(file: Path, given: Path, classes: list[str]) -> str:
+    """Return the first folder below the `given` one that is no class, split or wrapper, or else the file's own."""
+    folder = given
+    for name in file.parent.relative_to(given).parts:
+        folder /= name
+        if not (name in classes or split_named(name) or WRAPPER_WORDS.fullmatch(name.casefold())):
+            break
+    return folder.as_posix()
+
+
+def _of_table(source: Path | pd.DataFrame, modalities: list[str], labelling: Labelling) -> Listing:
+    table = read_table(source, labelling, labelled=False)
     if len(modalities) == 1 and modalities[0]:
         wanted = modalities[0].casefold()
         table.entries = [entry for entry in table.entries if entry.modality.casefold() in ("", wanted)]

@@ -1,16 +1,19 @@
 """A saved model on new images."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from quanvex.data.cache import shards
-from quanvex.data.cases import lacking, pair
-from quanvex.data.patients import assign_patients
+from quanvex.data.bags import Bags
+from quanvex.data.cache import SHARD
+from quanvex.data.cases import lacking, name_case, pair
+from quanvex.data.loading import DataOptions
+from quanvex.data.reading import Unit
+from quanvex.data.samples import gathered, in_step
 from quanvex.data.survey import OK
 from quanvex.errors import QuanvexError, listing
 from quanvex.inference.inputs import Images, Source, list_scans
@@ -58,12 +61,22 @@ def load(
     return Model(saved, folder, check_device(device))
 
 
+class _Unlabelled(NamedTuple):
+    """Samples to predict on, laid out as `Samples` are."""
+
+    names: list[str]
+    statuses: list[str]
+    image_numbers: np.ndarray  # (instances, branches)
+    bags: Bags
+
+
 class Model(Predictor):
     """The mean of a run's fold models. `qx.load` returns one.
 
     Attributes:
         classes: The names of the classes.
         network: The model as one `torch.nn.Module` in float32, from preprocessed images in [0, 1] to probabilities.
+            It answers for each image alone, whatever the unit.
 
     Examples:
         >>> import quanvex as qx
@@ -84,9 +97,12 @@ class Model(Predictor):
         *,
         heatmaps: Source | None = None,
         layer: str | None = None,
+        unit: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        patient_pattern: str | None = None,
         reporter: Reporter = QUIET,
     ) -> pd.DataFrame:
-        """Predict the class of each image, or of each case for a model that fuses modalities.
+        """Predict the class of each image, volume or patient, or of each case for a model that fuses modalities.
 
         Args:
             sources: Files, slices (`file#index`), folders and tables. Masks and DICOM images that are no scans are
@@ -94,10 +110,14 @@ class Model(Predictor):
                 images, as for `qx.dataset`.
             heatmaps: A folder for a heat map of each answer.
             layer: A layer of the backbone, whose feature maps go beside the heat maps.
+            unit: What gets one prediction. By default it is what did in training.
+            columns: The heading of a table's column for each role. By default they are the run's.
+            patient_pattern: A regular expression whose first group takes the patient from each image's path.
             reporter: Where progress is shown. By default it is not.
 
         Returns:
             The columns `image`, `status`, `predicted` and `p_<class>`. `status` is "ok", or says what went wrong.
+            A volume or a patient also has the number of its `images`, and the `top_slice` that tells most.
         """
         if layer is not None and heatmaps is None:
             raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
@@ -106,48 +126,58 @@ class Model(Predictor):
         is_numbers = isinstance(sources, Tensor) or (isinstance(sources, np.ndarray) and sources.dtype.kind in "biuf")
         if isinstance(sources, Iterable) and not (is_numbers or isinstance(sources, str | pd.DataFrame)):
             given = list(sources)
-        modalities = list(dict.fromkeys(self.modalities))  # Several branches may take the same image.
-        scans = list_scans(given, modalities, self.saved.reading, reporter)
-        if len(modalities) == 1:
-            images, names, statuses = (
-                [scans for _ in self.modalities],
-                scans["image"].tolist(),
-                scans["status"].tolist(),
-            )
-        else:
-            images, names, statuses = self._as_cases(scans, modalities)
+        options = DataOptions.of(patient_pattern=patient_pattern, unit=unit, columns=columns)
+        scans, chosen_unit = list_scans(given, self.saved, options, reporter), options.unit or self.saved.reading.unit
+        is_fused = len(set(self.modalities)) > 1  # Several branches may take the same image.
+        samples = self._as_cases(scans, chosen_unit) if is_fused else self._as_samples(scans, chosen_unit)
+        names, statuses, image_numbers, bags = samples
+        images = [scans.iloc[rows] for rows in image_numbers.T]
 
         probabilities = np.full((len(names), len(self.classes)), np.nan, np.float32)
-        predicted = np.full(len(names), "", object)
+        predicted, tops = np.full((2, len(names)), "", object)
         waiting = np.flatnonzero(np.array(statuses) == OK)
-        pieces = shards(len(waiting))
-        for piece in reporter.track(pieces, "Predicting", len(pieces)):
-            decoded = self.decode(images, waiting[piece])
-            for row, reason in decoded.failures.items():
-                statuses[row] = reason
-            for rows, batch in self.batches(decoded):
-                probabilities[rows] = self.probabilities(batch)
-                labels = self.saved.rule(probabilities[rows])
-                predicted[rows] = [self.classes[label] for label in labels]
-                if maps:
-                    maps.write(rows, names, batch, labels)
-        columns = {f"p_{name}": probabilities[:, label] for label, name in enumerate(self.classes)}
-        return pd.DataFrame({"image": names, "status": statuses, "predicted": predicted.tolist()} | columns)
+        pieces = bags.only(waiting).pieces(SHARD)
+        for rows in reporter.track([waiting[piece] for piece in pieces], "Predicting", len(pieces)):
+            instances = bags.instances_of(rows)
+            answers = self.answer([self.network], images, instances, bags.only(rows), range(self.saved.folds))
+            for place, reason in answers.failures.items():
+                statuses[rows[place]] = reason
+            labels = self.saved.rule(answers.probabilities[0])
+            telling = instances[self.top_instances(answers, labels)]
+            answered = ~np.isin(np.arange(len(rows)), list(answers.failures))
+            rows, labels, telling = rows[answered], labels[answered], telling[answered]
+            probabilities[rows], predicted[rows] = answers.probabilities[0, answered], np.array(self.classes)[labels]
+            tops[rows] = images[0]["image"].iloc[telling]
+            if maps:
+                places = {instance: place for place, instance in enumerate(telling.tolist())}
+                for shown, batch in self.batches(self.decode(images, telling)):
+                    chosen = [places[instance] for instance in shown]
+                    maps.write(rows[chosen].tolist(), names, batch, labels[chosen])
+        table = pd.DataFrame({"image": names, "status": statuses, "predicted": list(map(str, predicted))})
+        table = table.assign(**{f"p_{name}": probabilities[:, label] for label, name in enumerate(self.classes)})
+        return table if chosen_unit == "image" else table.assign(images=bags.sizes, top_slice=tops.tolist())
 
-    def _as_cases(self, scans: pd.DataFrame, modalities: list[str]) -> tuple[list[pd.DataFrame], list[str], list[str]]:
-        """Pair the scans, and return each branch's images, the cases' names and their statuses."""
+    def _as_samples(self, scans: pd.DataFrame, unit: Unit) -> _Unlabelled:
+        """Gather the scans by sample. One unreadable image leaves its sample without an answer."""
+        rows, bags = gathered(scans["sample"]) if unit != "image" else (np.arange(len(scans)), Bags.of_one(len(scans)))
+        statuses = scans["status"].to_numpy()[rows]
+        worst = pd.Series(statuses != OK).groupby(bags.owners).idxmax()
+        names = scans["sample"].iloc[rows[bags.starts]].tolist()
+        return _Unlabelled(names, statuses[worst].tolist(), np.stack([rows for _ in self.modalities], 1), bags)
+
+    def _as_cases(self, scans: pd.DataFrame, unit: Unit) -> _Unlabelled:
+        """Pair the scans across the modalities."""
+        modalities = list(dict.fromkeys(self.modalities))
         if not all(scans["modality"]):
             raise QuanvexError(
                 f"This model fuses {listing(modalities)}. Give a table with the columns image, modality, "
                 "and patient or case."
             )
-        cases = pair(scans.assign(patient=assign_patients(scans, None).ids), modalities)
-        names, statuses = [], []
-        for name, case in cases.items():
-            present = [case[modality] for modality in modalities if modality in case]
-            names.append(" + ".join(scans["image"].iloc[present]))
+        names, statuses, instances = [], [], []
+        for name, case in pair(scans, modalities, unit).items():
+            names.append(name_case(scans, [case[modality] for modality in modalities if modality in case]))
             absent = lacking(case, modalities)
             statuses.append(f"case {name} has no {absent} image" if absent else OK)
-        # A case that lacks an image is never decoded, so any row can stand in for that image.
-        images = [scans.iloc[[case.get(modality, 0) for case in cases.values()]] for modality in self.modalities]
-        return images, names, statuses
+            # A case that lacks an image is never decoded, so any row can stand in for that image.
+            instances.append(in_step([case.get(modality, [0]) for modality in self.modalities]))
+        return _Unlabelled(names, statuses, np.concatenate(instances), Bags(np.array(list(map(len, instances)))))

@@ -25,12 +25,12 @@ def overlap_of_other_data(
 
     `run` is the folder that the model lies in, which may be no run.
     """
-    notes = []
+    notes, copies = [], np.zeros(len(dataset), bool)
     known = run.samples.learned_thumbnails()
     if known is not None:
-        copies = copies_of(known, dataset.thumbnails)
+        copies[dataset.has_thumbnail] = copies_of(known, dataset.thumbnails)
     else:
-        copies = recognised(dataset.thumbnails, load_signatures(model_folder))
+        copies[dataset.has_thumbnail] = recognised(dataset.thumbnails, load_signatures(model_folder))
         lacking = "This run keeps no thumbnails" if run.is_run else "Only the model was given and not its run"
         notes.append(f"{lacking}, so copies of training images were recognised by their hashes, {MISSED}.")
 

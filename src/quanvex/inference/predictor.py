@@ -11,6 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from quanvex.data.bags import Bags
+from quanvex.data.cache import shards
 from quanvex.data.decoding import decode_in_parallel, frames_of
 from quanvex.inference import explain
 from quanvex.inference.layer_cam import transformer_of
@@ -19,17 +21,28 @@ from quanvex.models.network import Network, as_tensor, joined
 from quanvex.models.saved import SavedModel
 from quanvex.nn.swapping import circuit_layers
 from quanvex.training.devices import faithful_arithmetic
+from quanvex.training.instances import pooled, shares_of, telling_class
 
 SMALL_BATCH = 8  # It suits a backbone on a CPU, and keeps the maps of any convolution small.
 
 
 @dataclass(frozen=True, eq=False)
 class DecodedImages:
-    """Some samples' preprocessed images, and why each of the others could not be read."""
+    """Some instances' preprocessed images, and why each of the others could not be read."""
 
     rows: list[int]
     pixels: list[np.ndarray]  # for each branch, one image for each of `rows`
     failures: dict[int, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """What some copies of a network make of some samples."""
+
+    probabilities: np.ndarray  # (networks, samples, classes)
+    instance_logits: np.ndarray  # (instances, classes), of the first network and as the mean over its folds
+    bags: Bags
+    failures: dict[int, str]  # why a sample, by its place, has no answer
 
 
 class Predictor:
@@ -52,7 +65,7 @@ class Predictor:
         return explain.heat_maps(copy.deepcopy(self.network, memo), images, classes, folds)
 
     def decode(self, images: Sequence[pd.DataFrame], rows: Sequence[int] | np.ndarray) -> DecodedImages:
-        """Read these rows of `images`, which has for each branch a table with each sample's image."""
+        """Read these rows of `images`, which has for each branch a table with each instance's image."""
         by_branch = []
         for table, branch in zip(images, self.saved.plan.branches, strict=True):
             chosen = table.iloc[rows]
@@ -76,21 +89,58 @@ class Predictor:
             yield decoded.rows[start : start + size], images
 
     def probabilities(self, images: Sequence[Tensor], folds: Sequence[int] | None = None) -> np.ndarray:
-        """Return the mean probabilities (samples, classes) of these folds' models, or of all."""
-        return self.probabilities_of([self.network], images, folds)[0]
+        """Return the mean probabilities (images, classes) of these folds' models, or of all, image by image."""
+        chosen = range(self.saved.folds) if folds is None else folds
+        return self._calibrated(self._logits([self.network], images, chosen), Bags.of_one(len(images[0])), chosen)[0]
+
+    def answer(
+        self,
+        networks: Sequence[Network],
+        images: Sequence[pd.DataFrame],
+        instances: np.ndarray,
+        bags: Bags,
+        folds: Sequence[int],
+        batch_size: int = SMALL_BATCH,
+    ) -> Answers:
+        """Answer for the samples that these rows of `images` make up, with copies that have other circuit layers.
+
+        Each circuit layer is called once for each batch, which is what a backend's measurements rely on.
+        """
+        logits = torch.zeros(len(networks), len(folds), len(instances), len(self.saved.classes), device=self.device)
+        places, failures = {row: place for place, row in enumerate(instances.tolist())}, dict[int, str]()
+        for shard in shards(len(instances)):
+            decoded = self.decode(images, instances[shard])
+            for row, reason in decoded.failures.items():
+                failures.setdefault(int(bags.owners[places[row]]), reason)
+            for rows, batch in self.batches(decoded, batch_size):
+                logits[:, :, [places[row] for row in rows]] = self._logits(networks, batch, folds)
+        return Answers(self._calibrated(logits, bags, folds), logits[0].mean(0).cpu().numpy(), bags, failures)
+
+    def top_instances(self, answers: Answers, predicted: np.ndarray) -> np.ndarray:
+        """Return for each sample the place among all the instances of the one that tells most."""
+        classes, bags = self.saved.classes, answers.bags
+        positive = classes.index(self.saved.positive) if self.saved.positive else None
+        tops = []
+        for start, size, label in zip(bags.starts, bags.sizes, predicted, strict=True):
+            logits = answers.instance_logits[start : start + size]
+            tops.append(start + shares_of(logits, telling_class(label, positive, len(classes))).argmax())
+        return np.array(tops)
 
     @torch.no_grad()
-    def probabilities_of(
-        self, networks: Sequence[Network], images: Sequence[Tensor], folds: Sequence[int] | None = None
-    ) -> np.ndarray:
-        """Do the same for copies of the network with other circuit layers, as (networks, samples, classes).
-
-        Each circuit layer is called once, with all the samples, which is what a backend's measurements rely on.
-        """
+    def _logits(self, networks: Sequence[Network], images: Sequence[Tensor], folds: Sequence[int]) -> Tensor:
+        """Return (networks, folds, instances, classes)."""
         shared = _SharedWork(images, self._stand_ins)
-        chosen = range(self.saved.folds) if folds is None else folds
         with faithful_arithmetic(self.device):
-            return torch.stack([shared.probabilities(network, chosen) for network in networks]).cpu().numpy()
+            return torch.stack([shared.logits(network, folds) for network in networks]).float()
+
+    def _calibrated(self, logits: Tensor, bags: Bags, folds: Sequence[int]) -> np.ndarray:
+        """Pool each fold's logits by sample, and return each network's mean of the folds' probabilities."""
+        calibrations = [self.network.fold(number).classifier.calibration for number in folds]
+        means = []
+        for by_fold in logits:
+            pairs = zip(calibrations, by_fold, strict=True)
+            means.append(torch.stack([calibration(pooled(of_fold, bags)) for calibration, of_fold in pairs]).mean(0))
+        return torch.stack(means).cpu().numpy()
 
 
 class _SharedWork:
@@ -103,15 +153,15 @@ class _SharedWork:
         self._images, self._stand_ins = images, stand_ins
         self._results: dict[tuple[int | str, ...], Tensor] = {(id(batch),): batch for batch in images}
 
-    def probabilities(self, network: Network, folds: Sequence[int]) -> Tensor:
-        """Return the mean over these folds of one copy's probabilities."""
+    def logits(self, network: Network, folds: Sequence[int]) -> Tensor:
+        """Return one copy's logits, as (folds, instances, classes)."""
         features = [self._through(frozen, batch) for frozen, batch in zip(network.frozen, self._images, strict=True)]
         by_fold = []
         for fold in map(network.fold, folds):
             fronts = [self._through(tuned, part) for tuned, part in zip(fold.tuned, features, strict=True)]
             fitted = self._through(fold.classifier.fitted, self._join(fronts))
-            by_fold.append(fold.classifier.calibration(self._through(fold.classifier.head, fitted)))
-        return torch.stack(by_fold).mean(0)
+            by_fold.append(self._through(fold.classifier.head, fitted))
+        return torch.stack(by_fold)
 
     def _through(self, stage: nn.Module, inputs: Tensor) -> Tensor:
         """Return what a stage of layers makes of `inputs`."""

@@ -48,6 +48,7 @@ class Scorer:
         statuses: For each sample "ok", or why it is left out of the score.
         held_out: Whether these are the run's own held-out samples.
         notes: Sentences on what could not be checked.
+        top_instances: For each sample, once it is scored, the instance that tells most.
     """
 
     def __init__(self, predictor: Predictor, dataset: Dataset, *, skip: bool, unrelated_ids: bool) -> None:
@@ -69,11 +70,11 @@ class Scorer:
         if TRAINING_PATIENT in self.statuses:
             self.notes.append(_UNRELATED)
         self.notes += self.samples.dataset.notes
-        self.held_out = False
+        self.held_out, self.top_instances = False, self.samples.bags.starts.copy()
         # Under a paper's split, the test images that leak are left out, and any others are scored as new ones.
         by_fold = run_samples is not None and folder.read().protocol != "paper"
         if OK in self.statuses and not by_fold:
-            self._pieces = _in_pieces(np.flatnonzero(self.scored), range(saved.folds), saved.rule)
+            self._pieces = self._in_pieces(np.flatnonzero(self.scored), range(saved.folds), saved.rule)
         elif run_samples is not None:
             self._score_by_fold(Run.open(folder.path))
         else:
@@ -95,32 +96,40 @@ class Scorer:
         first_seed = next(member for member in members if member.label == saved.label).heads[0]
         self.held_out, self._pieces = True, []
         for number, (fold, record) in enumerate(zip(run.folds.values(), first_seed, strict=True)):
-            self._pieces += _in_pieces(np.array(fold["test"]), [number], rule_of(saved.plan, record))
+            self._pieces += self._in_pieces(np.array(fold["test"]), [number], rule_of(saved.plan, record))
         tested = np.isin(np.arange(len(self.samples)), run.held_out.index)
         self.statuses = np.where(tested, OK, NEVER_HELD_OUT).tolist()
         self.notes = [note.text for note in run.notes]
 
+    def _in_pieces(self, rows: np.ndarray, folds: Sequence[int], rule: Rule) -> list[_Piece]:
+        return [_Piece(rows[piece], folds, rule) for piece in self.samples.bags.only(rows).pieces(SHARD)]
+
     def batch_sizes(self) -> list[list[int]]:
-        """Return the number of samples in each call of the frozen layers, and then in each call of each fold."""
-        sizes = [[len(piece.rows) for piece in self._pieces]]
-        for fold in range(self.predictor.saved.folds):
-            sizes.append([len(piece.rows) for piece in self._pieces if fold in piece.folds])
-        return sizes
+        """Return the number of instances in each call of the frozen layers, and then in each call of each fold."""
+
+        def sizes(pieces: Sequence[_Piece]) -> list[int]:
+            counts = [self.samples.bags.only(piece.rows).instances for piece in pieces]
+            return [shard.stop - shard.start for count in counts for shard in shards(count)]
+
+        by_fold = [
+            [piece for piece in self._pieces if fold in piece.folds] for fold in range(self.predictor.saved.folds)
+        ]
+        return [sizes(self._pieces), *map(sizes, by_fold)]
 
     def predict(self, networks: Sequence[Network], reporter: Reporter) -> list[Predictions]:
         """Return each network's predictions for the scored samples. They must differ in their circuit layers alone."""
-        predictor, saved = self.predictor, self.predictor.saved
+        predictor, saved, bags = self.predictor, self.predictor.saved, self.samples.bags
         images = [self.samples.images_of(modality) for modality in predictor.modalities]
         probabilities = np.zeros((len(networks), len(self.labels), len(saved.classes)), np.float32)
         predicted, folds = np.zeros(probabilities.shape[:2], int), np.zeros(len(self.labels), int)
         for piece in reporter.track(self._pieces, "Predicting", len(self._pieces)):
-            decoded = predictor.decode(images, piece.rows)
-            for row, reason in decoded.failures.items():
-                self.statuses[row] = reason
-            for rows, batch in predictor.batches(decoded, SHARD):
-                probabilities[:, rows] = predictor.probabilities_of(networks, batch, piece.folds)
-                predicted[:, rows] = [piece.rule(of_network) for of_network in probabilities[:, rows]]
-                folds[rows] = piece.folds[0]
+            rows, instances = piece.rows, bags.instances_of(piece.rows)
+            answers = predictor.answer(networks, images, instances, bags.only(rows), piece.folds, SHARD)
+            for place, reason in answers.failures.items():
+                self.statuses[rows[place]] = reason
+            probabilities[:, rows], folds[rows] = answers.probabilities, piece.folds[0]
+            predicted[:, rows] = [piece.rule(of_network) for of_network in answers.probabilities]
+            self.top_instances[rows] = instances[predictor.top_instances(answers, predicted[0, rows])]
         scored = self.scored
         labels, groups = self.labels[scored], pd.factorize(self.samples.groups[scored])[0]
         by_network = zip(probabilities[:, None, scored], predicted[:, None, scored], strict=True)
@@ -129,10 +138,6 @@ class Scorer:
 
 def describe_left_out(counts: Mapping[str, int]) -> list[str]:
     return [f"{count:,} left out of the score: {reason}." for reason, count in counts.items()]
-
-
-def _in_pieces(rows: np.ndarray, folds: Sequence[int], rule: Rule) -> list[_Piece]:
-    return [_Piece(rows[shard], folds, rule) for shard in shards(len(rows))]
 
 
 def _labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:
@@ -147,7 +152,7 @@ def _labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:
 
 def _run_samples(run: RunFolder, dataset: Dataset) -> Samples | None:
     """Return the run's samples if this is its data: the images, or their cases, even for a model of one modality."""
-    images = Samples.of_images(dataset)
+    images = Samples.of(dataset)
     if run.holds(images):
         return images
     if run.is_run and dataset.images["modality"].nunique() > 1:
@@ -163,7 +168,7 @@ def _samples_for_model(dataset: Dataset, modalities: list[str], skip: bool) -> S
     spellings = {modality.casefold(): modality for modality in modalities if modality}
     given = dataset.images["modality"].str.casefold()
     if not spellings or (len(spellings) == 1 and not any(given)):
-        return Samples.of_images(dataset)
+        return Samples.of(dataset)
     absent = [modality for spelling, modality in spellings.items() if spelling not in set(given)]
     if absent:
         raise QuanvexError(f"The model takes {listing(modalities)}, but no row has the modality {listing(absent)}.")

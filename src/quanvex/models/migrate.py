@@ -3,7 +3,8 @@
 Format 2 added `reading`. Format 3 added the members' roles and descriptions, the notes' kinds, the experiments'
 methods, typed layers and learners. Format 4 added calibration to the prevalence, front ends for each seed, the run's
 positive class, and what stood in for patient IDs. Format 5 added users' modules, names, baselines of a run, learning
-curves, and the committee of `hybrid`.
+curves, and the committee of `hybrid`. Format 6 added the unit, the columns and the finding of a label table, and
+subgroups.
 """
 
 import re
@@ -54,7 +55,7 @@ _WORDING_OF_NOTES = {
 
 
 def lift(content: Json) -> Json:
-    """Turn the content of a `run.json` or `model.json` of any earlier format into that of format 5."""
+    """Turn the content of a `run.json` or `model.json` of any earlier format into that of format 6."""
     if content["format"] == 1:
         for record in content.get("models", [content]):
             record["reading"] = {"window": record.pop("window"), "format_1": True}
@@ -68,8 +69,8 @@ def lift(content: Json) -> Json:
         if "experiments" in content:
             _lift_run_of_format_3(content)
         content["format"] = 4
-    if content["format"] == 4:
-        content["format"] = 5
+    if content["format"] in (4, 5):
+        content["format"] = 6
     return content
 
 

@@ -10,6 +10,7 @@ from quanvex.data.preprocessing import LEVELS
 from quanvex.models.layers import build
 from quanvex.models.plan import Plan
 from quanvex.training.calibration import Calibration
+from quanvex.training.instances import pooled_as_one
 
 
 def as_tensor(rows: np.ndarray) -> Tensor:
@@ -33,8 +34,9 @@ class Classifier(nn.Module):
         super().__init__()
         self.fitted, self.head, self.calibration = build(plan.fitted), build(plan.head), Calibration(classes)
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.calibration(self.head(self.fitted(features)))
+    def forward(self, features: Tensor, as_one: bool = False) -> Tensor:
+        logits = self.head(self.fitted(features))
+        return self.calibration(pooled_as_one(logits) if as_one else logits)
 
 
 class FoldNetwork(nn.Module):
@@ -45,8 +47,8 @@ class FoldNetwork(nn.Module):
         self.tuned = nn.ModuleList(build(branch.tuning.layers if branch.tuning else []) for branch in plan.branches)
         self.classifier = Classifier(plan, classes)
 
-    def forward(self, *features: Tensor) -> Tensor:
-        return self.classifier(joined([tuned(part) for tuned, part in zip(self.tuned, features, strict=True)]))
+    def forward(self, *features: Tensor, as_one: bool = False) -> Tensor:
+        return self.classifier(joined([tuned(part) for tuned, part in zip(self.tuned, features, strict=True)]), as_one)
 
 
 class Network(nn.Module):
@@ -57,10 +59,11 @@ class Network(nn.Module):
         self.frozen = nn.ModuleList(build(branch.frozen) for branch in plan.branches)
         self.folds = nn.ModuleList(FoldNetwork(plan, classes) for _ in range(folds))
 
-    def forward(self, *images: Tensor) -> Tensor:
+    def forward(self, *images: Tensor, as_one: bool = False) -> Tensor:
+        """Return each image's probabilities, or `as_one` those of the volume or the patient that they make up."""
         features = self.features(*images)
         # A fold's first layer may work in place, so each gets a copy.
-        return torch.stack([fold(*(part.clone() for part in features)) for fold in self.folds]).mean(0)
+        return torch.stack([fold(*(part.clone() for part in features), as_one=as_one) for fold in self.folds]).mean(0)
 
     def features(self, *images: Tensor) -> list[Tensor]:
         """Return what the frozen layers, which all folds share, make of each branch's images."""

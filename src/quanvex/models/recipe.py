@@ -44,7 +44,7 @@ from quanvex.training.descent import Descent, Optimiser
 DESCENT_SETTINGS = ("epochs", "batch_size", "learning_rate", "optimiser")
 TRAINING_SETTINGS = (*DESCENT_SETTINGS, "circuit_learning_rate")
 
-_KEYS_OF_SETTINGS_FILES = {"model", "controls", "seen", "window", "patient_pattern"}
+_KEYS_OF_SETTINGS_FILES = {"model", "controls", "seen", "window", "patient_pattern", "unit", "columns", "uncertain"}
 _MOST_SAMPLES_FOR_FRONT_ENDS = 500  # With more, a front end for every fold and seed takes too long by default.
 _CIRCUIT_RATE_FACTOR = 10  # Angles must cross radians, where other weights move by tenths.
 
@@ -85,6 +85,7 @@ class Problem:
         positive: The place of the class to detect, if the user named it or the classes' names settle it.
         folds: The number of folds, which is 1 with a single test set.
         image_side: The median of the images' longer sides as they are stored, in pixels.
+        instances: The number of slices, if the samples are volumes or patients. A plan takes one slice at a time.
     """
 
     classes: list[str]
@@ -96,8 +97,10 @@ class Problem:
     positive: int | None = None
     folds: int = DEFAULT_FOLDS
     image_side: int = 512
+    instances: int = 0
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "instances", self.instances or self.samples)
         if self.positive is None:
             object.__setattr__(self, "positive", find_positive(self.classes, None))
 
@@ -360,7 +363,7 @@ def _fitted(plan: Plan, recipe: Recipe, problem: Problem) -> Plan:
         raise QuanvexError("Blending learns from the validation images, which a paper's protocol may also test on.")
     per_seed = recipe.front_ends == "per-seed"
     if recipe.front_ends == "auto" and not problem.paper_protocol:
-        per_seed = problem.folds == 1 or problem.samples <= _MOST_SAMPLES_FOR_FRONT_ENDS
+        per_seed = problem.folds == 1 or problem.instances <= _MOST_SAMPLES_FOR_FRONT_ENDS
     decision = _decision(plan, recipe, problem)
     calibration = "temperature" if problem.paper_protocol and not decision else "prevalence"
     return plan.with_front_ends(per_seed=per_seed).changed(

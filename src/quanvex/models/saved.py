@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from quanvex.arrays import load_arrays, save_arrays
 from quanvex.circuits import BaseCircuit
+from quanvex.data.labelling import Labelling
 from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError, listing, unknown
 from quanvex.models import migrate
@@ -24,7 +25,7 @@ from quanvex.models.user_code import UserCode
 from quanvex.nn.swapping import swap_circuits
 from quanvex.training.decisions import Rule
 
-FORMAT = 5
+FORMAT = 6
 INDEX = "model.json"
 CODE = "code"
 SIGNATURES = "signatures.safetensors"
@@ -44,6 +45,7 @@ class SavedModel(BaseModel):
     classes: list[str]
     positive: str | None = None  # the run's class to detect
     reading: Reading
+    labelling: Labelling = Labelling()
     plan: Plan
     private: bool = False  # whether its weights hold single samples' features
     folds: int

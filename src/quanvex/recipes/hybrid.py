@@ -44,7 +44,7 @@ _LEAST_STEPS, _LEAST_CNN_STEPS = 200, 600  # With fewer, a small set would be le
 # With more samples than this, the mirror image gains nothing for twice the backbone's time, and a higher rate does.
 _LARGE_SET = 2000
 _MOST_EPOCHS = 40
-_CNN_SIDE = 64
+_CNN_SIDE, _SIDE_OF_SMALL_SLICES = 64, 112
 _CNN_SAMPLES = (500, 24_000)  # the fewest samples for a CNN, and the most over all the front ends of a study
 # The circuit starts near its linear range, where it cannot fold the order of confident cases that an AUC rests on.
 _DAMPING, _GAIN = 0.15, 4.0
@@ -128,15 +128,26 @@ class Hybrid(qx.Recipe):
         return settings
 
     def _samples(self, problem: Problem) -> float:
-        return problem.samples * self.train_share
+        """Count the samples as the steps of an epoch do. A step takes up to 8 slices of each of fewer volumes."""
+        slices = min(problem.instances / problem.samples, 64)
+        return self.train_share * problem.samples * slices / math.sqrt(min(slices, 8))
+
+    def _side(self, problem: Problem) -> int:
+        """Return the side of the resized images. Volumes have many slices, so small ones are enlarged less."""
+        if problem.instances > max(problem.samples, _LARGE_SET) and problem.image_side <= _CNN_SIDE:
+            return min(self.image_size, _SIDE_OF_SMALL_SLICES)
+        return self.image_size
 
     def _circuit(self, problem: Problem) -> BaseCircuit:
         return self.circuit or ry_cx_circuit(qubits=_qubits(problem), layers=2)
 
     def _branch(self, problem: Problem) -> Branch:
-        classes, preprocessing = len(problem.classes), photograph(self.image_size)
-        grid = 16 if problem.samples <= 10_000 else 8  # A larger set gets fewer tokens, so that its cache stays small.
-        least_epochs = 6 if problem.samples <= 30_000 else 4
+        classes, side = len(problem.classes), self._side(problem)
+        preprocessing = photograph(side)
+        grid = (
+            16 if problem.instances <= 10_000 else 8
+        )  # A larger set gets fewer tokens, so that its cache stays small.
+        least_epochs = 6 if problem.instances <= 30_000 else 4
         epochs = self.front_epochs or _epochs_for(self._samples(problem), _LEAST_STEPS, least_epochs)
         # Label smoothing gains accuracy, but spoils the order of confident cases, by which two classes are judged.
         learner = front_descent(epochs, 32, weight_decay=0.05, smoothing=0.0 if classes == 2 else 0.1)
@@ -145,7 +156,7 @@ class Hybrid(qx.Recipe):
         options: dict[str, Any] = {"weights": self.weights, "two_depths": True}
         if self.fine_tune:
             network = backbone(
-                self.backbone, self.image_size, trained_share=self.fine_tune, rate_scale=0.025, **options
+                self.backbone, side, trained_share=self.fine_tune, rate_scale=0.025, **options
             )
             layers = [layer(qx.nn.Augment), network, layer(qx.nn.Tokens, views=1, grid=grid, rounded=False)]
             pool = layer(qx.nn.AttentionPool, *output_shape(layers, preprocessing.shape), hidden=128, heads=4, kept=128)
@@ -153,10 +164,10 @@ class Hybrid(qx.Recipe):
             tuning = Tuning(layers=layers, head=[layer(qx.nn.Leading, classes)], learner=learner)
             return Branch(preprocessing=preprocessing, tuning=tuning)
 
-        views = 2 if problem.samples <= _LARGE_SET and self.effort != "quick" else 1
+        views = 2 if problem.instances <= _LARGE_SET and self.effort != "quick" else 1
         pixels = _CNN_SIDE if self._has_cnns(problem) else 0
         frozen = [layer(qx.nn.WithMirror)] if views == 2 else []
-        frozen.append(backbone(self.backbone, self.image_size, pixels=pixels or None, **options))
+        frozen.append(backbone(self.backbone, side, pixels=pixels or None, **options))
         frozen.append(layer(qx.nn.Tokens, views=views, grid=grid, rounded=True))
         shape = output_shape(frozen, preprocessing.shape)
         committee = layer(qx.nn.Committee, *shape, classes, _MEMBERS[self.effort], pixels=pixels, views=views)
@@ -168,9 +179,9 @@ class Hybrid(qx.Recipe):
 
     def _has_cnns(self, problem: Problem) -> bool:
         """Say whether the images are so small that a CNN sees all of them, and so few that it trains in minutes."""
-        is_ours = self.backbone.startswith("dinov2") and self.image_size == 224 and self.weights is None
+        is_ours = self.backbone.startswith("dinov2") and self._side(problem) == 224 and self.weights is None
         fewest, most = _CNN_SAMPLES
-        is_cheap = problem.samples > fewest and problem.samples * max(problem.folds, 3) <= most
+        is_cheap = problem.samples > fewest and problem.instances * max(problem.folds, 3) <= most
         return is_ours and is_cheap and problem.image_side <= _CNN_SIDE and self.effort != "quick"
 
     def _regression(self, problem: Problem, branch: Branch) -> Member:

@@ -13,7 +13,10 @@ from quanvex.notes import Note
 from quanvex.report import diagnostics, figures, tables
 from quanvex.report.html import render
 from quanvex.report.methods import on_statistics
+from quanvex.report.subgroups import clinical_tables, subgroup_figure
 from quanvex.stats.comparison import INCONCLUSIVE, LEAST_SEEDS, Comparison
+from quanvex.stats.operating import Screening
+from quanvex.stats.subgroups import Subgroup, score_subgroups
 from quanvex.study.contenders import Field
 from quanvex.study.verdict import NO_VERDICT, Verdict, compare_with_controls, judge
 
@@ -30,6 +33,8 @@ class ComparisonResult:
         positive: The class to detect, if the user named it or the names settle it.
         margin: The difference in balanced accuracy, as a share, within which two models are equivalent.
         data_notes: What the audit of the data found, and remarks on how it was read.
+        unit: What got one prediction.
+        subgroup_table: The subgroups of every sample of the data, in a column for each `by`.
     """
 
     field: Field
@@ -37,6 +42,18 @@ class ComparisonResult:
     positive: str | None
     margin: float
     data_notes: list[Note]
+    unit: str
+    subgroup_table: pd.DataFrame
+
+    @functools.cached_property
+    def subgroups(self) -> dict[str, list[Subgroup]]:
+        """Return each model's scores by subgroup, with small ones joined."""
+        scored = self.subgroup_table.reindex(self.field.rows)
+        return {model.name: score_subgroups(model.predictions, scored) for model in self.field.models}
+
+    @property
+    def screenings(self) -> dict[str, Screening | None]:
+        return {model.name: model.screening(self.classes, self.positive) for model in self.field.models}
 
     @property
     def has_twin(self) -> bool:
@@ -85,6 +102,8 @@ class ComparisonResult:
                 "metrics": asdict(model.scores),
                 "per_seed": {metric: model.per_seed(metric).tolist() for metric in ("accuracy", "balanced_accuracy")},
                 "confusion": model.confusion.tolist(),
+                "subgroups": list(map(asdict, self.subgroups[model.name])),
+                "screening": (screening := self.screenings[model.name]) and asdict(screening),
                 "leak": self.field.leaks.get(model.name),
             }
             for model in self.field.models
@@ -92,7 +111,12 @@ class ComparisonResult:
         return {
             "format": FORMAT,
             "notes": [*(f"{name}: {leak}" for name, leak in self.field.leaks.items()), *self.cautions],
-            "data": {"samples": len(self.field.rows), "classes": self.classes, "positive": self.positive},
+            "data": {
+                "samples": len(self.field.rows),
+                "unit": self.unit,
+                "classes": self.classes,
+                "positive": self.positive,
+            },
             "margin": self.margin,
             "verdicts": [{"model": first.name} | asdict(self.verdict)],
             "models": models,
@@ -113,6 +137,10 @@ def comparison_sheet(result: ComparisonResult) -> tuple[str, dict[str, pd.DataFr
         "per-class": pd.concat(per_class)[["Model", *per_class[0].columns[:-1]]],
     }
     drawn = {"against-controls": figures.against_controls({model.name: model for model in models})}
+    subgroups = result.subgroups[models[0].name]
+    made |= clinical_tables(subgroups, result.screenings, classes, result.positive)
+    if subgroups:
+        drawn["subgroups"] = subgroup_figure(subgroups, models[0].scores)
     for number, model in enumerate(models[:_MOST_MATRICES], start=1):
         drawn[f"confusion-{number}"] = figures.confusion_matrix(model.confusion, classes, model.name)
     if with_scores := [model for model in models if model.predictions.has_scores]:

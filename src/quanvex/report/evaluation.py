@@ -10,6 +10,7 @@ from quanvex.models.settings import titled
 from quanvex.report import cells, figures, tables
 from quanvex.report.cells import Cell
 from quanvex.report.html import render
+from quanvex.report.subgroups import clinical_tables, subgroup_figure
 from quanvex.report.tables import METRICS
 
 _SHOWN = ("accuracy", "balanced_accuracy")
@@ -28,6 +29,7 @@ def evaluation_page(result: EvaluationResult) -> str:
         matrix = figures.inline(figures.confusion_matrix(np.array(result.confusion), result.classes, result.model))
         for kind in dict.fromkeys(point.noise for point in result.sweep):
             curves.append(figures.inline(_sweep([point for point in result.sweep if point.noise == kind])))
+        by_subgroup = figures.inline(subgroup_figure(result.subgroups, result.metrics)) if result.subgroups else None
     return render(
         "evaluation.html",
         result=result,
@@ -35,6 +37,10 @@ def evaluation_page(result: EvaluationResult) -> str:
         scores=scores_table(result),
         per_class=tables.per_class(result.metrics, result.classes),
         confusion=matrix,
+        clinical_tables=clinical_tables(
+            result.subgroups, {result.model: result.screening}, result.classes, result.positive
+        ),
+        by_subgroup=by_subgroup,
         curves=curves,
         sweep=sweep_table(result),
         backend=backend_table(result),

@@ -17,7 +17,7 @@ _COPIES = {
     "label": "Copies with different labels",
     "part": "Copies across splits or folds",
     "patient": "Copies across patients",
-    "image": "All copies and near-identical slices",
+    "sample": "All copies and near-identical slices",
 }
 
 
@@ -51,7 +51,7 @@ def inspection_page(audit: Audit) -> str:
 
     # Every class, format and file gets its turn before any gets a second.
     shuffled = images.sample(frac=1, random_state=0)
-    shuffled = shuffled.iloc[_in_turn(shuffled, ["file"])]
+    shuffled = shuffled.iloc[_in_turn(shuffled, ["file", "volume_name"])]
     sheet = (
         shuffled.iloc[_in_turn(shuffled, ["label", "format"])[:_SHEET]].sort_index().sort_values("label", kind="stable")
     )

@@ -9,6 +9,7 @@ from quanvex.stats.resampling import RESAMPLES
 from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
+from quanvex.training.instances import describe_pooling
 
 
 def methods(run: Run, experiment: ExperimentResult) -> str:
@@ -24,6 +25,7 @@ def methods(run: Run, experiment: ExperimentResult) -> str:
         f"The head, with {model.weight_counts.head:,} trained weights, was: {plan.describe_head()}.",
         *_circuits(experiment.recipe, plan),
         f"The head was trained {plan.learner.describe()}, once for each of the seeds {seeds}.",
+        describe_pooling(run.unit) if run.unit != "image" else "",
         plan.describe_answers(run.classes),
         "The controls had the same folds and seeds." if experiment.controls else "",
         *(_control(control, plan) for control in experiment.controls),
@@ -44,7 +46,8 @@ def _data(run: Run) -> str:
         if run.patient_count:
             kept = f"All images of a {run.patient_word} and all detected copies"
         apart = f"{kept} of an image were kept on one side of every split, including the validation split"
-    return f"We used {len(run.samples):,} samples {source} ({classes}), with {run.split_method}. {apart}."
+    samples = "samples" if run.images is None else f"{run.unit}s with {run.images:,} images"
+    return f"We used {len(run.samples):,} {samples} {source} ({classes}), with {run.split_method}. {apart}."
 
 
 def _share(plan: Plan) -> str:

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from quanvex.report import diagnostics, figures, tables
 from quanvex.report.methods import methods
+from quanvex.report.subgroups import clinical_tables, subgroup_figure
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
 
@@ -23,15 +24,17 @@ class Sheet:
 
 def make_sheet(run: Run, experiment: ExperimentResult) -> Sheet:
     """Make an experiment's sheet. Call this, and save its figures, inside `figures.style()`."""
-    return Sheet(
-        experiment,
-        _tables(experiment, run.classes),
-        _figures(experiment, run.classes, run.positive),
-        methods(run, experiment),
-    )
+    model, drawn = experiment.model, _figures(experiment, run.classes, run.positive)
+    main_members = [model] if experiment.is_baseline else [model, experiment.twin]
+    screenings = {member.label: member.screening(run.classes, run.positive) for member in main_members}
+    made = _tables(experiment, run.classes, by_patient=run.unit != "patient")
+    made |= clinical_tables(model.subgroups, screenings, run.classes, run.positive)
+    if model.subgroups:
+        drawn["subgroups"] = subgroup_figure(model.subgroups, model.scores)
+    return Sheet(experiment, made, drawn, methods(run, experiment))
 
 
-def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.DataFrame]:
+def _tables(experiment: ExperimentResult, classes: list[str], *, by_patient: bool) -> dict[str, pd.DataFrame]:
     members = [experiment.model, *experiment.rivals]
     scores = {member.label: member.scores for member in members}
     made = {
@@ -50,9 +53,9 @@ def _tables(experiment: ExperimentResult, classes: list[str]) -> dict[str, pd.Da
         made["saved-scores"] = tables.scores(
             {member.label: member.saved_scores for member in members if member.saved_scores}
         )
-    if experiment.model.patient_scores:
-        by_patient = {member.label: member.patient_scores for member in members if member.patient_scores}
-        made["patient-scores"] = tables.scores(by_patient)
+    if by_patient and experiment.model.patient_scores:
+        of_patients = {member.label: member.patient_scores for member in members if member.patient_scores}
+        made["patient-scores"] = tables.scores(of_patients)
         made["patient-per-class"] = tables.per_class(experiment.model.patient_scores, classes)
     return made
 

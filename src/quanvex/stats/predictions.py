@@ -48,6 +48,17 @@ class Predictions:
     def of_first_seed(self) -> "Predictions":
         return replace(self, probabilities=self.probabilities[:1], predicted=self.predicted[:1])
 
+    def only(self, kept: np.ndarray) -> "Predictions":
+        """Return the predictions for the samples for which `kept` is true."""
+        return replace(
+            self,
+            labels=self.labels[kept],
+            groups=np.unique(self.groups[kept], return_inverse=True)[1],
+            probabilities=self.probabilities[:, kept],
+            predicted=self.predicted[:, kept],
+            folds=None if self.folds is None else self.folds[kept],
+        )
+
     def per_seed(self) -> dict[str, np.ndarray]:
         """Return each confusion metric, with the seeds on the first axis."""
         matrices = self.confusion_by_cluster().sum(0).reshape(self.seeds, self.classes, self.classes)

@@ -92,7 +92,7 @@ def interval(statistic: Statistic, *, level: float = 0.95, highest: float = 1) -
     if not statistic.is_defined:
         return Interval(None)
     weakest, errors = statistic.weakest, np.zeros((RESAMPLES, len(statistic.values)))
-    weights, imagined = _weights(len(weakest.hits))
+    weights, imagined = cluster_weights(len(weakest.hits))
     for share in statistic.shares:
         hits, trials = np.hsplit(weights @ np.hstack([share.hits, share.trials]), 2)
         if share is weakest:
@@ -100,7 +100,7 @@ def interval(statistic: Statistic, *, level: float = 0.95, highest: float = 1) -
             hits[::2] += extra[::2]
             trials += extra
         errors += statistic.factor * (hits / trials - share.values)
-    return _over_seeds(statistic.values, errors, level, (0, highest))
+    return over_seeds(statistic.values, errors, level, (0, highest))
 
 
 def _mcc(predictions: Predictions) -> Interval:
@@ -112,17 +112,17 @@ def _mcc(predictions: Predictions) -> Interval:
     recalls = predictions.balanced_accuracy
     label = present[recalls.shares.index(recalls.weakest)]
     mistaken_for = max(set(present) - {label}, key=lambda other: np.count_nonzero(predictions.labels == other))
-    weights, imagined = _weights(by_cluster.shape[0])
+    weights, imagined = cluster_weights(by_cluster.shape[0])
     extra, resampled = _imagined_trials(recalls.weakest, imagined), []
     for rows in np.array_split(np.arange(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * by_cluster.shape[1] // _CELLS)):
         matrices = (weights[rows] @ by_cluster).reshape(len(rows), seeds, classes, classes)
         matrices[np.arange(len(rows)), :, label, np.where(rows % 2, mistaken_for, label)] += extra[rows]
         resampled.append(confusion_metrics(matrices, present)["mcc"])
-    return _over_seeds(values, predictions.widening * (np.concatenate(resampled) - values), 0.95, (-1, 1))
+    return over_seeds(values, predictions.widening * (np.concatenate(resampled) - values), 0.95, (-1, 1))
 
 
 @functools.lru_cache(maxsize=2)  # A run scores its samples and its patients, for one member after another.
-def _weights(clusters: int) -> tuple[np.ndarray, np.ndarray]:
+def cluster_weights(clusters: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights (resamples, clusters), and (resamples, 1) for the imagined observation."""
     generator = np.random.default_rng(0)
     imagined = generator.standard_exponential((RESAMPLES, 1))
@@ -133,7 +133,7 @@ def _imagined_trials(share: Share, weights: np.ndarray) -> np.ndarray:
     return weights * share.imagined_weight * share.trials.sum(0)
 
 
-def _over_seeds(values: np.ndarray, errors: np.ndarray, level: float, limits: tuple[float, float]) -> Interval:
+def over_seeds(values: np.ndarray, errors: np.ndarray, level: float, limits: tuple[float, float]) -> Interval:
     """Add, in quadrature, Student's interval over seeds to the percentiles of `errors`, of (resamples, seeds)."""
     value, tail = float(values.mean()), (1 - level) / 2
     below, above = np.quantile(errors.mean(1), [tail, 1 - tail])

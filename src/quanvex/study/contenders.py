@@ -50,7 +50,7 @@ class Field:
 
     Attributes:
         models: The first is tested against each other.
-        rows: The rows of the data set that were scored.
+        rows: The rows of the data set that were scored, in the order of the predictions.
         groups: Every row's group.
         leaks: For each model whose split leaks, what was found.
         notes: What else a reader should know. These sentences and the leaks name no file and no patient.
@@ -64,15 +64,15 @@ class Field:
 
 
 def read_contenders(
-    sources: Mapping[str, Path | pd.DataFrame], dataset: Dataset, positive: int | None
+    sources: Mapping[str, Path | pd.DataFrame], samples: Samples, positive: int | None
 ) -> list[Contender]:
     """Read each table or run under its name. A run's controls take part only if nothing else is compared with it."""
-    contenders: list[Contender] = []
+    contenders, dataset = list[Contender](), samples.as_dataset()
     for name, given in sources.items():
         run = None
         if isinstance(given, Path) and given.is_dir():
             run = Run.open(given)
-            source = TableSource.of(_predictions_of(run, dataset), str(given))
+            source = TableSource.of(_predictions_of(run, samples), str(given))
         elif isinstance(given, Path) and not given.is_file():
             raise QuanvexError(f"{given} does not exist. Give a table of predictions, or a run.")
         else:
@@ -93,12 +93,13 @@ def read_contenders(
     return contenders
 
 
-def line_up(contenders: Sequence[Contender], dataset: Dataset, folds: int | None) -> Field:
+def line_up(contenders: Sequence[Contender], samples: Samples, folds: int | None) -> Field:
     """Put the models' predictions in one order, and check their splits. `folds` is the number that the user gave."""
+    dataset = samples.as_dataset()
     rows = _rows_to_score(contenders, dataset, folds)
-    aligned = [_Aligned(contender, rows, dataset) for contender in contenders]
+    aligned = [_Aligned(contender, rows, samples) for contender in contenders]
     first_with_folds = next((model.folds for model in aligned if model.folds is not None), None)
-    groups = _groups(contenders, dataset, rows, first_with_folds, by_family=folds is not None)
+    groups = _groups(contenders, samples, rows, first_with_folds, by_family=folds is not None)
     order = np.arange(len(rows)) if first_with_folds is None else np.argsort(first_with_folds, kind="stable")
     labels, clusters = dataset.labels[rows[order]], pd.factorize(groups[rows[order]])[0]
     assumed = (folds or DEFAULT_FOLDS) if len(rows) == len(dataset) else 1
@@ -123,14 +124,15 @@ def line_up(contenders: Sequence[Contender], dataset: Dataset, folds: int | None
     partitions = {tuple(pd.factorize(model.folds)[0]) for model in aligned if model.folds is not None}
     if len(partitions) > 1:
         notes.append("The models were trained on different folds, so a difference may be owed to those.")
-    return Field(models, rows, groups, leaks, notes)
+    return Field(models, rows[order], groups, leaks, notes)
 
 
 class _Aligned:
     """One model's predictions as arrays over its seeds and the scored rows."""
 
-    def __init__(self, contender: Contender, rows: np.ndarray, dataset: Dataset) -> None:
-        self._contender, self._rows, self._dataset = contender, rows, dataset
+    def __init__(self, contender: Contender, rows: np.ndarray, samples: Samples) -> None:
+        dataset = samples.as_dataset()
+        self._contender, self._rows, self._samples, self._dataset = contender, rows, samples, dataset
         table, self.notes = contender.table, []
         seeds = sorted(set(table.rows["seed"]), key=natural_order)
         places = np.stack([self._places(seed) for seed in seeds])
@@ -208,7 +210,7 @@ class _Aligned:
 
     def _leaking_in_run(self, run: Run) -> int:
         """Count a run's test images that this data set groups with an image that their fold learned from."""
-        rows = _rows_of_samples(run, self._dataset)
+        rows = _rows_of_samples(run, self._samples)
         groups = self._dataset.groups[rows]
         return sum(
             int(np.isin(groups[fold["test"]], groups[fold["train"] + fold["val"]]).sum()) for fold in run.folds.values()
@@ -253,22 +255,26 @@ def _role(contender: Contender, first: Contender) -> Role:
     return "baseline"
 
 
-def _is_run_on(run: Run, dataset: Dataset) -> bool:
-    return RunFolder(run.path).holds(Samples.of_images(dataset))
+def _is_run_on(run: Run, samples: Samples) -> bool:
+    return RunFolder(run.path).holds(samples)
 
 
-def _rows_of_samples(run: Run, dataset: Dataset) -> np.ndarray:
-    """Return the data set's row for each of a run's samples. Its very data may have been renamed since."""
-    if _is_run_on(run, dataset):
-        return np.arange(len(dataset))
-    if run.classes != dataset.classes:
+def _rows_of_samples(run: Run, samples: Samples) -> np.ndarray:
+    """Return the data's row for each of a run's samples. Its very data may have been renamed since."""
+    if _is_run_on(run, samples):
+        return np.arange(len(samples))
+    if run.unit != samples.reading.unit:
+        raise QuanvexError(
+            f"{run.path} is a run by {run.unit}. Give --unit {run.unit}, and compare others of that unit."
+        )
+    if run.classes != samples.classes:
         raise QuanvexError(f"{run.path} is a run on other classes: {listing(run.classes)}.")
-    return np.array(ImageFinder(dataset, str(run.path)).rows(run.samples["image"]))
+    return np.array(ImageFinder(samples.as_dataset(), str(run.path)).rows(run.samples["image"]))
 
 
-def _predictions_of(run: Run, dataset: Dataset) -> pd.DataFrame:
-    """Return the run's predictions under the names that its images have in the data set."""
-    table, names = run.predictions, dataset.images["image"].to_numpy()[_rows_of_samples(run, dataset)]
+def _predictions_of(run: Run, samples: Samples) -> pd.DataFrame:
+    """Return the run's predictions under the names that its samples have in the data."""
+    table, names = run.predictions, samples.table["image"].to_numpy()[_rows_of_samples(run, samples)]
     return table.assign(image=np.tile(names[run.held_out.index], len(table) // len(run.held_out)))
 
 
@@ -288,13 +294,13 @@ def _rows_to_score(contenders: Sequence[Contender], dataset: Dataset, fold_count
 
 
 def _groups(
-    contenders: Sequence[Contender], dataset: Dataset, rows: np.ndarray, folds: np.ndarray | None, *, by_family: bool
+    contenders: Sequence[Contender], samples: Samples, rows: np.ndarray, folds: np.ndarray | None, *, by_family: bool
 ) -> np.ndarray:
     """Return the groups that a run on these folds has. They join similar IDs unless the folds came with the data."""
     for run in (contender.run for contender in contenders):
-        if run is not None and _is_run_on(run, dataset):
+        if run is not None and _is_run_on(run, samples):
             return run.samples["group"].to_numpy()
     if folds is not None and folds.any():
-        supplied = dataset.images["fold"].to_numpy()[rows]
+        supplied = samples.table["fold"].to_numpy()[rows]
         by_family = not np.array_equal(pd.factorize(supplied)[0], pd.factorize(folds)[0])
-    return dataset.families if by_family else dataset.groups
+    return samples.families if by_family else samples.groups

@@ -74,7 +74,7 @@ def estimate_cost(probes: Probes, tasks: PendingTasks, jobs: int) -> CostEstimat
 
 def largest_task_bytes(probes: Probes, tasks: PendingTasks) -> int:
     """Estimate the memory that a process needs for the largest of these tasks, with the inputs that it holds."""
-    samples = len(probes.workspace.samples)
+    samples = probes.workspace.samples.bags.instances
 
     def held(branch: Branch) -> int:
         size = samples * cached_row(branch).nbytes
@@ -105,18 +105,21 @@ def _of_features(probes: Probes, task: FeatureTask) -> CostEstimate:
 
 
 def _of_tuning(probes: Probes, task: TuningTask) -> CostEstimate:
-    workspace, trial = probes.workspace, probes.tuning(task)
-    seconds = len(workspace.samples) * trial.seconds_a_prediction
+    workspace, trial, bags = probes.workspace, probes.tuning(task), probes.workspace.samples.bags
+    seconds = bags.instances * trial.seconds_a_prediction
     if not task.trained(workspace):
-        seconds += _expected_epochs(task.tuning.learner) * trial.seconds_an_epoch(workspace.fold(task.fold, task.share))
-    return CostEstimate(seconds, _feature_bytes([task.branch], len(workspace.samples)), trial.weight_bytes)
+        fold = workspace.fold(task.fold, task.share)
+        seconds += _expected_epochs(task.tuning.learner) * trial.seconds_an_epoch(fold, bags)
+    return CostEstimate(seconds, _feature_bytes([task.branch], bags.instances), trial.weight_bytes)
 
 
 def _of_head(probes: Probes, task: HeadTask) -> CostEstimate:
     fold, trial, learner = probes.workspace.fold(task.fold, task.plan.train_share), probes.head(task), task.plan.learner
-    seconds = _SECONDS_A_TASK + trial.seconds_to_solve + (len(fold.val) + len(fold.test)) * trial.seconds_a_prediction
+    bags = probes.workspace.samples.bags
+    predictions = bags.only(fold.val).instances + bags.only(fold.test).instances
+    seconds = _SECONDS_A_TASK + trial.seconds_to_solve + predictions * trial.seconds_a_prediction
     if isinstance(learner, Descent):
-        seconds += _expected_epochs(learner) * trial.seconds_an_epoch(fold)
+        seconds += _expected_epochs(learner) * trial.seconds_an_epoch(fold, bags)
     run_bytes = _BYTES_A_RECORDED_ROW * (len(fold.test) + task.plan.descent.epochs)
     if task.saved:
         run_bytes += trial.weight_bytes

@@ -87,6 +87,8 @@ class RunFolder:
             notes=notes,
             audit=audit,
             stand_ins=samples.stand_ins,
+            labelling=samples.dataset.labelling,
+            images=None if samples.reading.unit == "image" else len(np.unique(samples.image_numbers)),
             versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         )
 
@@ -125,6 +127,10 @@ class RunFolder:
         old = self.read()
         if old.protocol != new.protocol and (old.protocol.startswith(SEARCH) or new.protocol.startswith(SEARCH)):
             raise QuanvexError(f"{self.path} holds another kind of run ({old.protocol}). Choose a new folder.")
+        if old.reading.unit != new.reading.unit:
+            raise QuanvexError(
+                f"{self.path} holds a run by {old.reading.unit}. Leave --unit out, or choose a new folder."
+            )
         if old.reading != new.reading:
             raise QuanvexError(f"{self.path} holds a run with another CT window. Leave it out, or choose a new folder.")
         if old.data != new.data:
@@ -136,6 +142,12 @@ class RunFolder:
             raise QuanvexError(f"{self.path} holds a run with other splits ({old.method}). Choose a new folder.")
         added = [note for note in new.notes if note.kind == NoteKind.USER and note not in old.notes]
         given = new.model_dump(include={"positive", "margin"}, exclude_unset=True)
+        if new.by:
+            kept = [note for note in old.audit if note.kind != NoteKind.PREDICTING_COLUMN]
+            warnings = [note for note in new.audit if note.kind == NoteKind.PREDICTING_COLUMN]
+            given |= {"by": new.by, "audit": kept + warnings}
+        if new.labelling.columns:
+            given["labelling"] = new.labelling
         return old.model_copy(update={"notes": added + old.notes, **given})
 
     def start(self, new: Manifest) -> Manifest:

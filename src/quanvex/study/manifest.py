@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from quanvex.data.labelling import Labelling
 from quanvex.data.reading import Reading
 from quanvex.models import migrate
 from quanvex.models.controls import Member
@@ -12,6 +13,7 @@ from quanvex.stats.comparison import MARGIN
 from quanvex.training.learner import Epoch, History
 
 SEARCH = "search for "
+INSTANCE_LOGITS = "instance logits"  # among a head's arrays, if its samples have several instances
 
 
 class StoredMember(Member):
@@ -86,6 +88,9 @@ class Manifest(BaseModel):
     stand_ins: list[str] = []  # what stood in for missing patient IDs, such as "folder"
     positive: str | None = None  # the class to detect, if the user named it
     margin: float = MARGIN  # in balanced accuracy, within which two models are equivalent
+    labelling: Labelling = Labelling()
+    by: list[str] = []  # the columns of the subgroups
+    images: int | None = None  # their number, if a sample may have several
     experiments: list[Experiment] = []
 
     def with_experiment(self, experiment: Experiment) -> "Manifest":

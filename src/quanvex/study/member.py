@@ -9,9 +9,11 @@ import pandas as pd
 from quanvex.models.controls import Role
 from quanvex.models.plan import Plan
 from quanvex.stats.metrics import confusion
+from quanvex.stats.operating import Screening, screening
 from quanvex.stats.predictions import Predictions
 from quanvex.stats.resampling import Scores, interval, score
 from quanvex.stats.seeds import epochs_to_converge
+from quanvex.stats.subgroups import Subgroup, score_subgroups
 from quanvex.study.manifest import TaskRecord
 from quanvex.training.decisions import Rule
 
@@ -71,6 +73,16 @@ class ScoredModel:
         """Return every metric over the samples, with its interval."""
         return score(self.predictions)
 
+    def screening(self, classes: list[str], positive: str | None) -> Screening | None:
+        """Return its sensitivity at stated specificities, the reverse, and its predictive values, for two classes."""
+        if positive not in self._screenings:
+            self._screenings[positive] = screening(self.predictions, self.scores, classes, positive)
+        return self._screenings[positive]
+
+    @functools.cached_property
+    def _screenings(self) -> dict[str | None, Screening | None]:
+        return {}
+
     @property
     def is_quantum(self) -> bool:
         """Say whether it is known to have a circuit."""
@@ -126,12 +138,19 @@ class MemberResult(ScoredModel):
     weight_files: dict[str, str] = field(repr=False)  # of the first seed, as in `SavedModel`
     patients: np.ndarray = field(repr=False)  # each held-out sample's ID, or an empty text
     watched: dict[str, np.ndarray] = field(repr=False)  # (seeds, samples) under "kept_norm" or "uncertainty"
+    instance_logits: np.ndarray | None = field(repr=False)  # of the first seed, if samples have several instances
+    subgroup_table: pd.DataFrame = field(repr=False)  # each held-out sample's subgroups
     heads: list[list[TaskRecord]] = field(repr=False)  # for each seed and fold
     tunings: list[list[TaskRecord]] = field(repr=False)  # for each front end that was trained, and its branches
 
     @property
     def is_quantum(self) -> bool:
         return self.plan.is_quantum
+
+    @functools.cached_property
+    def subgroups(self) -> list[Subgroup]:
+        """Return its scores in each subgroup of the run, with small ones joined so that they are safe to pass on."""
+        return score_subgroups(self.predictions, self.subgroup_table)
 
     @functools.cached_property
     def patient_scores(self) -> Scores | None:

@@ -39,7 +39,7 @@ _MOST_ROWS = 4000  # to which the teacher's rule is fitted
 def relabelled(samples: Samples, labels: np.ndarray) -> Dataset:
     """Return the samples' data set with these classes, as their places, in place of the true ones."""
     names = samples.dataset.images["label"].to_numpy().copy()
-    names[samples.image_numbers] = np.array(samples.classes, object)[labels][:, None]
+    names[samples.image_numbers] = np.array(samples.classes, object)[labels][samples.bags.owners, None]
     return replace(samples.dataset, images=samples.dataset.images.assign(label=names))
 
 
@@ -65,7 +65,8 @@ def planted_labels(workspace: Workspace, plan: Plan, teacher: int) -> np.ndarray
     """
     with computing(workspace.device, 1), seeded(workspace.device, "teacher", teacher), torch.no_grad():
         fed, outputs = _through_the_teacher(workspace, plan)
-        scores = _least_linear_score(fed, outputs, len(workspace.samples))
+        bags = workspace.samples.bags
+        scores = bags.mean(_least_linear_score(fed, outputs, bags.instances))
     return np.sort(workspace.samples.labels)[pd.Series(scores).rank(method="first").to_numpy(int) - 1]
 
 
@@ -78,7 +79,8 @@ def branches_of_teacher(plan: Plan) -> list[Branch]:
 
 def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inputs]:
     """Return for any rows what the teacher's first circuit is fed, and what the trained layers after its last get."""
-    device, train, batch_size = workspace.device, workspace.splits.folds[0].train, plan.descent.batch_size
+    device, batch_size, bags = workspace.device, plan.descent.batch_size, workspace.samples.bags
+    train = bags.instances_of(workspace.splits.folds[0].train)
 
     def after(layers: nn.Module, inputs: Inputs) -> Inputs:
         return lambda rows: infer(layers, inputs, rows, device, batch_size)
@@ -89,7 +91,7 @@ def _through_the_teacher(workspace: Workspace, plan: Plan) -> tuple[Inputs, Inpu
             return cached
         layers = build_pretrained(branch.tuning.layers).to(device)
         fit_in_turn(layers, cached(thinned(train, ROWS_TO_FIT_A_FRONT)).to(device))
-        return after(layers, cached)(np.arange(len(workspace.samples))).__getitem__
+        return after(layers, cached)(np.arange(bags.instances)).__getitem__
 
     fronts = [front_end(place, branch) for place, branch in enumerate(plan.branches)]
 

@@ -11,6 +11,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from quanvex.data.bags import Bags
 from quanvex.data.decoding import decode, frames_of, pixels
 from quanvex.data.splits import Fold
 from quanvex.engines.preparing import probing
@@ -26,6 +27,7 @@ from quanvex.study.tasks import FrozenStage, HeadTask, TuningTask
 from quanvex.study.workspace import Workspace
 from quanvex.training.descent import Descent, infer
 from quanvex.training.devices import computing, seeded
+from quanvex.training.instances import SliceSampler, slices_a_visit, visits_an_epoch
 from quanvex.training.learner import FoldData
 from quanvex.training.support_vectors import MOST_ROWS, MOST_ROWS_TO_CHOOSE, SupportVectors
 
@@ -44,14 +46,14 @@ class TrainingTrial:
 
     learner: Descent
     seconds_a_step: float
-    seconds_a_prediction: float  # of one sample
+    seconds_a_prediction: float  # of one instance
     weight_bytes: int
     step_bytes: int  # of weights, gradients, the optimiser's state and activations
     seconds_to_solve: float = 0  # for a kernel machine, which takes no steps
 
-    def seconds_an_epoch(self, fold: Fold) -> float:
-        steps = self.learner.count_batches(len(fold.train))
-        return _SECONDS_AN_EPOCH + steps * self.seconds_a_step + len(fold.val) * self.seconds_a_prediction
+    def seconds_an_epoch(self, fold: Fold, bags: Bags) -> float:
+        steps, validated = self.learner.count_steps(bags.only(fold.train)), bags.only(fold.val).instances
+        return _SECONDS_AN_EPOCH + steps * self.seconds_a_step + validated * self.seconds_a_prediction
 
 
 def cached_row(branch: Branch) -> np.ndarray:
@@ -96,9 +98,13 @@ class Probes:
             return TrainingTrial(plan.descent, 0, 0, 0, 0)
         return self._trial(plan.head, row, plan.descent, threads=1)
 
+    @property
+    def _training_bags(self) -> Bags:
+        return self.workspace.samples.bags.only(self.workspace.splits.folds[0].train)
+
     def _of_kernel_machine(self, plan: Plan, learner: SupportVectors, row: np.ndarray) -> TrainingTrial:
         """Count the entries of the kernel matrices, since blank inputs would say nothing of the solver's time."""
-        train, classes = len(self.workspace.splits.folds[0].train), len(self.workspace.samples.classes)
+        train, classes = self._training_bags.instances, len(self.workspace.samples.classes)
         rows, to_choose = min(train, MOST_ROWS), min(train, MOST_ROWS_TO_CHOOSE)
         width, machines = output_width(plan.head[:-1], row.shape), 1 if classes == 2 else classes
         entries = rows**2 + 2 * len(learner.scales) * to_choose**2
@@ -138,9 +144,10 @@ class Probes:
 
     def _try_training(self, head: nn.Module, row: np.ndarray, learner: Descent) -> TrainingTrial:
         """Take the learner's own steps, on copies of one row."""
-        device, samples = self.workspace.device, max(2, len(self.workspace.splits.folds[0].train))
-        steps_an_epoch = learner.count_batches(samples)
-        batch_size = min(learner.batch_size, math.ceil(samples / steps_an_epoch))
+        device, bags = self.workspace.device, self._training_bags
+        steps_an_epoch = learner.count_steps(bags)
+        batch_size = max(2, math.ceil(len(bags.sizes) * visits_an_epoch(bags) * slices_a_visit(bags) / steps_an_epoch))
+        stepping = learner.model_copy(update={"batch_size": batch_size})
         copies = np.stack([row] * batch_size)
         model, optimiser, schedule = learner.prepare(head.to(device), steps=_ENDLESS)
 
@@ -150,7 +157,8 @@ class Probes:
         def train(steps: int) -> float:
             rows, start = np.arange(steps * batch_size), time.perf_counter()
             with suppress(DivergedError):  # That it does so on blank inputs says nothing of real ones.
-                learner.train_once(model, FoldData(inputs, rows % 2, rows, rows, device), optimiser, schedule)
+                data = FoldData(inputs, rows % 2, rows, rows, device)
+                stepping.train_once(model, data, optimiser, schedule, SliceSampler(data.bags))
             return time.perf_counter() - start
 
         activations: dict[int, int] = {}

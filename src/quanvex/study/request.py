@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from torch import nn
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.cases import as_modalities
-from quanvex.data.dataset import Dataset, load_dataset, require_ct
+from quanvex.data.dataset import Dataset
 from quanvex.data.entries import tidy
 from quanvex.data.in_memory import NAME
+from quanvex.data.loading import DataOptions, load_dataset, require_ct
 from quanvex.data.seen import SearchedPatients
 from quanvex.data.sources import DataSource
 from quanvex.data.splits import PROTOCOLS
@@ -59,6 +60,9 @@ class _SettingsFile(BaseModel, extra="allow"):
     seen: SearchedPatients | None = None
     patient_pattern: str | None = None
     window: Window | None = None
+    unit: str | None = None
+    columns: dict[str, str] = {}
+    uncertain: str | None = None
     positive: str | int | bool | None = None
     margin: float | None = None
 
@@ -72,35 +76,43 @@ class Request:
     given: set[str] = field(default_factory=set)  # the settings that the user named
     control_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # in which a control differs
     searched: SearchedPatients | None = None
-    patient_pattern: str | None = None
-    window: Window | None = None
-    positive: str | None = None
+    data_options: DataOptions = field(default_factory=DataOptions)
     margin: float | None = None  # as a share
     code: UserCode | None = None  # the user's file with the recipe
     model_name: str = ""  # what a settings file must give as its `model` to get this recipe
     name: str | None = None  # that the user gives the experiments
 
-    def load(self, data: Sequence[DataSource], run: RunFolder, skip: bool, reporter: Reporter) -> Dataset:
-        """Read DATA, or several as one modality each. If `run` exists, they are read as it read them."""
-        stored = run.read() if run.is_run else None
-        if stored and self.window and tuple(self.window) != stored.reading.window:
+    @property
+    def positive(self) -> str | None:
+        return self.data_options.labelling.positive
+
+    def load(
+        self, data: Sequence[DataSource], run: RunFolder, skip: bool, reporter: Reporter, *, as_a_paper: bool = False
+    ) -> Dataset:
+        """Read DATA, or several as one modality each. If `run` exists, they are read as it read them.
+
+        The papers classify single images, so `as_a_paper` makes that the default unit.
+        """
+        stored, options = run.read() if run.is_run else None, self.data_options
+        if stored and options.window not in (None, stored.reading.window):
             stored = None
+        if stored and options.unit not in (None, stored.reading.unit):
+            stored = None
+        if stored:
+            options = options.after(stored.labelling)
+        elif as_a_paper and options.unit is None:
+            options = replace(options, unit="image")
         names, datasets = [_name_of(source) for source in data], []
         for source, name in zip(data, names, strict=True):
             reading = stored.reading if stored else None
             if reading and len(data) > 1:
                 reading = reading.of_modality(name)
             dataset = load_dataset(
-                source,
-                patient_pattern=self.patient_pattern,
-                window=self.window,
-                reading=reading,
-                classes=stored.classes if stored else (),
-                reporter=reporter,
+                source, options, reading=reading, classes=stored.classes if stored else (), reporter=reporter
             )
             datasets.append(dataset.readable(skip=skip))
         dataset = datasets[0] if len(datasets) == 1 else as_modalities(datasets, names)
-        require_ct(dataset, self.window)
+        require_ct(dataset, options.window)
         if self.code and self.code.snapshot:
             files = [Path(file).name for file in set(dataset.images["file"])]
             snapshots.require_no_names(
@@ -167,6 +179,9 @@ def read_request(
     config: PathText | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
     positive: str | int | None = None,
     margin: float | None = None,
     name: str | None = None,
@@ -223,15 +238,21 @@ def read_request(
     else:
         source = source_of(recipe)
         code, model_name = source.code if source else None, _model_name(recipe, source)
+    data_options = DataOptions.of(
+        patient_pattern=patient_pattern or file.patient_pattern,
+        window=window or file.window,
+        unit=unit or file.unit,
+        columns=file.columns if columns is None else columns,
+        positive=of_run["positive"],
+        uncertain=uncertain or file.uncertain,
+    )
     return Request(
         recipe,
         variants,
         set(given),
         control_settings,
         file.seen,
-        patient_pattern or file.patient_pattern,
-        window or file.window,
-        positive=None if of_run["positive"] is None else str(of_run["positive"]),
+        data_options,
         margin=checked_margin(of_run["margin"]),
         code=code,
         model_name=model_name,

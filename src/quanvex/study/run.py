@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quanvex.data.labelling import Labelling
 from quanvex.data.positive import find_positive
 from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError
@@ -22,7 +23,7 @@ from quanvex.stats.predictions import Predictions
 from quanvex.stats.resampling import Scores
 from quanvex.study.folder import RunFolder
 from quanvex.study.learning_curve import LearningCurve, learning_curves
-from quanvex.study.manifest import Experiment, StoredMember
+from quanvex.study.manifest import INSTANCE_LOGITS, Experiment, StoredMember
 from quanvex.study.member import MemberResult, answers
 from quanvex.study.results import ExperimentResult
 from quanvex.study.stored_samples import Folds
@@ -45,6 +46,7 @@ class Run:
         notes: Remarks on the data and the splits.
         audit: What the audit of the data found.
         samples: The columns `image`, `patient`, `label` and `group` of every sample.
+        by: The columns by whose subgroups each member is scored, as its `subgroups`.
         folds: For each fold by its name, the rows of `samples` in "train", "val" and "test".
 
     Examples:
@@ -69,6 +71,9 @@ class Run:
     folds: Folds
     stand_ins: list[str]  # what stood in for missing patient IDs, such as "folder"
     reading: Reading
+    labelling: Labelling
+    by: list[str]
+    images: int | None  # their number, if a sample may have several
     data_fingerprint: str
     splits_fingerprint: str
     versions: dict[str, str]
@@ -83,8 +88,9 @@ class Run:
             raise QuanvexError(f"No model has finished in {folder.path}. Run its training command again.")
         samples, folds = folder.samples.load()
         held_out = _held_out(samples, folds)
+        subgroups = folder.samples.subgroups().reindex(held_out.index)
         members = [
-            [_read_member(folder, experiment, member, held_out) for member in experiment.members]
+            [_read_member(folder, experiment, member, held_out, subgroups) for member in experiment.members]
             for experiment in manifest.experiments
         ]
         baselines = [_baselines_for(of_experiment, manifest.experiments, members) for of_experiment in members]
@@ -122,10 +128,18 @@ class Run:
             folds=folds,
             stand_ins=manifest.stand_ins,
             reading=manifest.reading,
+            labelling=manifest.labelling,
+            by=manifest.by,
+            images=manifest.images,
             data_fingerprint=manifest.data,
             splits_fingerprint=manifest.splits,
             versions=manifest.versions,
         )
+
+    @property
+    def unit(self) -> str:
+        """Say what gets one prediction: "image", "volume" or "patient"."""
+        return self.reading.unit
 
     @property
     def report(self) -> Path:
@@ -208,7 +222,10 @@ class Run:
         """Return the content of `results.json`. Quanvex itself reads the typed `experiments`, and never this."""
         models, verdicts, comparisons, seed_tests = [], [], [], []
         for experiment in self.experiments:
-            models += [_member_json(experiment, member) for member in experiment.members]
+            for member in experiment.members:
+                is_main = member is experiment.model or member.role == "twin"
+                screening = member.screening(self.classes, self.positive) if is_main else None
+                models.append(_member_json(experiment, member) | {"screening": screening and asdict(screening)})
             if experiment.is_baseline:
                 continue
             verdicts.append({"model": experiment.recipe, "variant": experiment.variant} | asdict(experiment.verdict))
@@ -225,6 +242,7 @@ class Run:
             "data": {
                 "fingerprint": self.data_fingerprint,
                 "samples": len(self.samples),
+                "unit": self.unit,
                 "patients": 0 if self.stand_ins else self.patient_count,
                 "stand_ins": self.stand_ins,
                 "groups": self.samples["group"].nunique(),
@@ -252,6 +270,7 @@ class Run:
             classes=self.classes,
             positive=self.positive,
             reading=self.reading,
+            labelling=self.labelling,
             plan=member.plan.with_layers(_without_path),
             private=member.plan.is_private,
             folds=len(self.folds),
@@ -308,10 +327,11 @@ def _held_out(samples: pd.DataFrame, folds: Folds) -> pd.DataFrame:
 
 
 def _read_member(
-    folder: RunFolder, experiment: Experiment, member: StoredMember, held_out: pd.DataFrame
+    folder: RunFolder, experiment: Experiment, member: StoredMember, held_out: pd.DataFrame, subgroups: pd.DataFrame
 ) -> MemberResult:
     stored = [[folder.load_result(key) for key in keys] for keys in member.tasks.values()]
     heads = [[record for _, record in folds] for folds in stored]
+    instance_logits = [arrays.pop(INSTANCE_LOGITS) for arrays, _ in stored[0] if INSTANCE_LOGITS in arrays]
     watched = {}
     for name in set.intersection(*(set(arrays) for folds in stored for arrays, _ in folds)):
         watched[name] = np.stack([np.concatenate([arrays[name] for arrays, _ in folds]) for folds in stored])
@@ -333,6 +353,8 @@ def _read_member(
         weight_files=member.weight_files,
         patients=held_out["patient"].to_numpy(),
         watched=watched,
+        instance_logits=np.concatenate(instance_logits) if instance_logits else None,
+        subgroup_table=subgroups,
         heads=heads,
         tunings=[[folder.load_result(key)[1] for key in keys] for keys in front_ends],
     )
@@ -356,6 +378,7 @@ def _member_json(experiment: ExperimentResult, member: MemberResult) -> dict[str
         "diverged": member.diverged,
         "metrics": asdict(member.scores),
         "patient_metrics": asdict(member.patient_scores) if member.patient_scores else None,
+        "subgroups": list(map(asdict, member.subgroups)),
         "saved_metrics": asdict(member.saved_scores) if member.saved_scores else None,
         "prevalence": member.rule.prevalence,
         "threshold": member.rule.threshold,

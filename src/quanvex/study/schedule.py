@@ -143,7 +143,7 @@ def features_for(workspace: Workspace, branches: Sequence[Branch]) -> PendingTas
     for branch in by_cache.values():
         shard = SHARD
         if any(layer.is_a(Backbone) for layer in branch.frozen):
-            shard = min(SHARD, max(_BACKBONE_SHARD, len(workspace.samples) // _MOST_SHARDS))
+            shard = min(SHARD, max(_BACKBONE_SHARD, workspace.samples.bags.instances // _MOST_SHARDS))
         missing = workspace.cache_of(branch).missing(workspace.image_keys(branch), shard)
         if branch.frozen:
             features += [FeatureTask(branch, rows) for rows in missing]

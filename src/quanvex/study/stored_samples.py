@@ -24,6 +24,7 @@ class StoredSamples:
 
     def __init__(self, tasks: Path, models: Path) -> None:
         self._table, self._thumbnails, self._models = tasks / "samples.json", tasks / "thumbnails.npy", models
+        self._subgroups = tasks / "subgroups.json"
 
     def save(self, samples: Samples, splits: Splits) -> None:
         """Keep the samples and their folds, and what `evaluate` needs to recognise those that were learned from."""
@@ -47,6 +48,30 @@ class StoredSamples:
             return pd.DataFrame(stored["samples"]), stored["folds"]
         except (OSError, ValueError) as error:
             raise damaged(self._table) from error
+
+    def save_subgroups(self, subgroups: pd.DataFrame) -> bool:
+        """Keep each sample's subgroups, and say whether they differ from those kept before."""
+        columns = {
+            name: {"names": values.cat.categories.tolist(), "codes": values.cat.codes.tolist()}
+            for name, values in subgroups.items()
+        }
+        content = as_json(columns).encode()
+        if self._subgroups.is_file() and self._subgroups.read_bytes() == content:
+            return False
+        write(self._subgroups, content)
+        return True
+
+    def subgroups(self) -> pd.DataFrame:
+        """Return a column for each `--by` that the run was given."""
+        if not self._subgroups.exists():
+            return pd.DataFrame()
+        try:
+            stored = json.loads(self._subgroups.read_bytes()).items()
+            return pd.DataFrame(
+                {name: pd.Categorical.from_codes(kept["codes"], kept["names"]) for name, kept in stored}
+            )
+        except (OSError, ValueError, KeyError, AttributeError) as error:
+            raise damaged(self._subgroups) from error
 
     def are_named_otherwise(self, samples: Samples) -> bool:
         """Say whether the stored samples have other file names or patient IDs than these, or none are stored."""

@@ -33,10 +33,11 @@ from quanvex.nn.fitted import fit_in_turn
 from quanvex.nn.swapping import quantum_layers
 from quanvex.stats.comparison import LEAST_SEEDS
 from quanvex.study.calibrating import calibrate, rows_to_calibrate
-from quanvex.study.manifest import TaskRecord
+from quanvex.study.manifest import INSTANCE_LOGITS, TaskRecord
 from quanvex.study.workspace import Workspace
-from quanvex.training.descent import infer
+from quanvex.training.descent import infer, logits_of
 from quanvex.training.devices import seeded
+from quanvex.training.instances import pooled
 from quanvex.training.learner import FoldData, HeldOut, History, Inputs
 
 MOST_ROWS_TO_FIT = 20_000
@@ -47,7 +48,7 @@ ROWS_TO_FIT_A_FRONT = 100  # Each of them holds hundreds of tokens.
 
 @dataclass(frozen=True, eq=False)
 class FeatureTask:
-    """Put some samples' images through a branch's preprocessing and frozen layers, into the cache."""
+    """Put some instances' images through a branch's preprocessing and frozen layers, into the cache."""
 
     branch: Branch
     rows: np.ndarray
@@ -200,22 +201,22 @@ class TuningTask:
         return HeldOut(*(arrays[name] for name in _HELD_OUT)) if _HELD_OUT[0] in arrays else None
 
     def _features(self, workspace: Workspace, layers: nn.Module, inputs: Inputs) -> np.ndarray:
-        """Return what the layers make of each sample. Beside held-out rows, those that no head reads stay zero."""
+        """Return what the layers make of each instance. Beside held-out rows, those that no head reads stay zero."""
         samples, held_out, batch_size = workspace.samples, self.held_out(workspace), self.tuning.learner.batch_size
         if held_out is None:
-            return infer(layers, inputs, np.arange(len(samples)), workspace.device, batch_size).numpy()
+            return infer(layers, inputs, np.arange(samples.bags.instances), workspace.device, batch_size).numpy()
         fold = workspace.fold(self.fold, self.share)
         of_other_classes = fold.train[~np.isin(samples.labels[fold.train], samples.labels[held_out.rows])]
-        rows = np.concatenate([fold.test, of_other_classes])
-        features = np.zeros((len(samples), held_out.outputs.shape[1]), np.float32)
-        features[held_out.rows] = held_out.outputs
-        features[rows] = infer(layers, inputs, rows, workspace.device, batch_size).numpy()
+        instances = samples.bags.instances_of(np.concatenate([fold.test, of_other_classes]))
+        features = np.zeros((samples.bags.instances, held_out.outputs.shape[1]), np.float32)
+        features[samples.bags.instances_of(held_out.rows)] = held_out.outputs
+        features[instances] = infer(layers, inputs, instances, workspace.device, batch_size).numpy()
         return features
 
     def _train(self, workspace: Workspace, inputs: Inputs, start: float) -> nn.Sequential:
         fold, device = workspace.fold(self.fold, self.share), workspace.device
         layers = build_pretrained(self.tuning.layers)
-        some_rows = thinned(fold.train, ROWS_TO_FIT_A_FRONT)
+        some_rows = thinned(workspace.samples.bags.instances_of(fold.train), ROWS_TO_FIT_A_FRONT)
         fit_in_turn(layers.to(device), inputs(some_rows).to(device))
         head = build_pretrained(self.tuning.head)
         data = _fold_data(workspace, fold, inputs)
@@ -304,14 +305,17 @@ class HeadTask:
         # These numbers are reported, so they are in float32 however the head was trained.
         with seeded(device, "shots", self.seed, self.fold):
             calibrating = rows_to_calibrate(plan, workspace.samples, fold, held_out)
-            val_logits = infer(head, inputs, calibrating, device, batch_size)
+            val_logits = logits_of(head, data, calibrating, batch_size)
             with _watching(head) as watched:
-                test_logits = infer(head, inputs, fold.test, device, batch_size)
+                test_logits = infer(head, inputs, data.bags.instances_of(fold.test), device, batch_size)
         rule = calibrate(classifier.calibration, val_logits, calibrating, plan, workspace.samples, fold)
         if self.saved:
             save_weights(classifier, weights_path(workspace.folder.models, self.key))
-        arrays = {name: torch.cat(batches).cpu().numpy() for name, batches in watched.items()}
-        arrays["probabilities"] = classifier.calibration(test_logits).numpy()
+        tested = data.bags.only(fold.test)
+        arrays = {name: tested.mean(torch.cat(batches).cpu().numpy()) for name, batches in watched.items()}
+        arrays["probabilities"] = classifier.calibration(pooled(test_logits, tested)).numpy()
+        if not data.bags.are_single:
+            arrays[INSTANCE_LOGITS] = test_logits.numpy()
         more = {"tunings": tunings, "learned_from": len(fold.train) + len(fold.val)} | rule._asdict()
         record = _record(history, head, first_angles, start, **more)
         workspace.folder.save_result(self.key, arrays, record)
@@ -329,7 +333,7 @@ class HeadTask:
         return as_state({name: array for name, array in arrays.items() if name not in _HELD_OUT}), record.history
 
     def _fitted_inputs(self, workspace: Workspace, train: np.ndarray) -> tuple[nn.Sequential, Inputs]:
-        """Fit the plan's scalers and reducers to the fold, and return them with what they make of each sample."""
+        """Fit the plan's scalers and reducers to the fold, and return them with what they make of each instance."""
         sources: list[Inputs] = []
         for place, branch in enumerate(self.plan.branches):
             if place in self.tunings:
@@ -342,10 +346,11 @@ class HeadTask:
 
         if not self.plan.fitted:
             return nn.Sequential(), features
-        every_row = np.arange(len(workspace.samples))
+        bags = workspace.samples.bags
+        every_row = np.arange(bags.instances)
         with seeded(torch.device("cpu"), "fitted", self.fold), torch.no_grad():
             fitted = build_frozen(self.plan.fitted)
-            fit_in_turn(fitted, features(thinned(train, MOST_ROWS_TO_FIT)))
+            fit_in_turn(fitted, features(thinned(bags.instances_of(train), MOST_ROWS_TO_FIT)))
             inputs = torch.cat([fitted(features(every_row[shard])) for shard in shards(len(every_row))])
         return fitted, inputs.__getitem__
 
@@ -359,7 +364,8 @@ def _fold_data(workspace: Workspace, fold: Fold, inputs: Inputs) -> FoldData:
     labels = np.full(len(workspace.samples), -1)
     for rows in (fold.train, fold.val):
         labels[rows] = workspace.samples.labels[rows]
-    return FoldData(inputs, labels, fold.train, fold.val, workspace.device, groups=workspace.samples.families)
+    groups, sizes = workspace.samples.families, workspace.samples.bags.sizes
+    return FoldData(inputs, labels, fold.train, fold.val, workspace.device, groups=groups, sizes=sizes)
 
 
 def _trained_angles(module: nn.Module) -> np.ndarray:
@@ -389,7 +395,7 @@ def _record(history: History, trained: nn.Module, first_angles: np.ndarray, star
 
 @contextmanager
 def _watching(head: nn.Sequential) -> Iterator[dict[str, list[Tensor]]]:
-    """Collect for each sample the uncertainty of a last Bayesian layer, and the first kept norm of a Fock state."""
+    """Collect for each instance the uncertainty of a last Bayesian layer, and the first kept norm of a Fock state."""
     watched: dict[str, list[Tensor]] = defaultdict(list)
     truncating: list[QuantumLayer] = []
 

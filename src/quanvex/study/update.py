@@ -14,7 +14,9 @@ from quanvex.data.dataset import Dataset
 from quanvex.data.positive import find_positive, place_of_class
 from quanvex.data.samples import Samples
 from quanvex.data.seen import SearchedPatients
+from quanvex.data.shortcuts import predicting_columns
 from quanvex.data.splits import Splits, honest_splits, never_testing, paper_splits
+from quanvex.data.subgroups import read_subgroups
 from quanvex.errors import listing
 from quanvex.files import as_csv, as_json, cache_root, require_space, write
 from quanvex.models.compiled import Precision
@@ -40,7 +42,7 @@ WritePages = Callable[[Run, Samples], None]
 
 def samples_for(recipe: type[Recipe], dataset: Dataset, *, skip: bool) -> Samples:
     """Return what gets one prediction from this recipe. `skip` leaves out cases that lack a modality."""
-    return as_cases(dataset, skip=skip) if recipe.fuses else Samples.of_images(dataset)
+    return as_cases(dataset, skip=skip) if recipe.fuses else Samples.of(dataset)
 
 
 def problem_of(samples: Samples, precision: Precision, positive: str | None = None, **more: Any) -> Problem:
@@ -53,6 +55,7 @@ def problem_of(samples: Samples, precision: Precision, positive: str | None = No
         precision=precision,
         image_side=int(samples.dataset.images[["width", "height"]].max(axis=1).median()),
         positive=find_positive(samples.classes, positive),
+        instances=samples.bags.instances,
         **more,
     )
 
@@ -75,6 +78,7 @@ class RunUpdate:
         searched: SearchedPatients | None = None,
         positive: str | None = None,
         margin: float | None = None,
+        by: Sequence[str] = (),
         user_notes: Iterable[str] = (),
         audit: bool = True,
     ) -> None:
@@ -82,6 +86,8 @@ class RunUpdate:
             dataset = dataset.by_family()
         findings = Audit(dataset).notes() if audit else []
         samples, splits = _split(dataset, recipe, folder, protocol, folds, skip)
+        self._subgroups = read_subgroups(samples.dataset, samples.table, by)
+        findings += [Note(NoteKind.PREDICTING_COLUMN, text) for text in predicting_columns(samples, self._subgroups)]
         remarks = [*samples.reading.describe(), *samples.dataset.notes]
         if searched:
             seen, on_the_search = searched.among(samples)
@@ -89,7 +95,10 @@ class RunUpdate:
             remarks += on_the_search
         notes = [Note(NoteKind.USER, text) for text in user_notes]
         notes += [*(Note(NoteKind.DATA, text) for text in remarks), *splits.notes]
-        given: dict[str, Any] = {} if margin is None else {"margin": margin}
+        given: dict[str, Any] = {"by": list(by)}
+        if margin is not None:
+            given["margin"] = margin
+        positive = samples.dataset.labelling.positive or positive
         if positive is not None:
             given["positive"] = samples.classes[place_of_class(samples.classes, positive)]
         self._fresh = folder.fresh_manifest(samples, splits, protocol, notes, findings).model_copy(update=given)
@@ -104,7 +113,8 @@ class RunUpdate:
     def description(self) -> list[str]:
         """Return a line on the samples and their splits, and then one for each note."""
         samples, fresh = self.workspace.samples, self._fresh
-        sizes = f"{len(samples):,} samples in {samples.groups.max() + 1:,} groups"
+        counted = "samples" if fresh.images is None else f"{samples.reading.unit}s ({fresh.images:,} images)"
+        sizes = f"{len(samples):,} {counted} in {samples.groups.max() + 1:,} groups"
         notes = (f"Note: {note}" for note in [*samples.dataset.hints, *fresh.audit, *fresh.notes])
         lines = [f"{sizes}, of the classes {listing(samples.classes)}; {fresh.method}.", *notes]
         stored = self._as_stored(self.workspace.folder.continued(fresh))
@@ -126,7 +136,8 @@ class RunUpdate:
         with folder.locked():
             earlier = folder.read() if folder.is_run else None
             manifest = folder.start(self._fresh)
-            if manifest != earlier or folder.samples.are_named_otherwise(workspace.samples):
+            has_other_subgroups = not self._subgroups.empty and folder.samples.save_subgroups(self._subgroups)
+            if manifest != earlier or has_other_subgroups or folder.samples.are_named_otherwise(workspace.samples):
                 folder.remove_pages()
             folder.samples.save(workspace.samples, workspace.splits)
             self._copy_code()

@@ -42,7 +42,7 @@ class Workspace:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what a worker does not need."""
-        dataset = replace(self.samples.dataset, thumbnails=np.empty(0), label_table=None)
+        dataset = replace(self.samples.dataset, thumbnails=np.empty(0), label_tables={})
         return vars(self) | {"_held": {}, "samples": replace(self.samples, dataset=dataset)}
 
     def fold(self, number: int, share: float = 1.0) -> Fold:
@@ -50,7 +50,7 @@ class Workspace:
         return with_share(self.samples, self.splits.folds[number], share)
 
     def image_keys(self, branch: Branch) -> list[str]:
-        """Return the cache's key of the image that each sample gives this branch."""
+        """Return the cache's key of the image that each instance gives this branch."""
         if branch.modality not in self._image_keys:
             images = self.samples.images_of(branch.modality)
             self._image_keys[branch.modality] = image_keys(images, self.samples.reading)

@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import LRScheduler, MultiplicativeLR
 
+from quanvex.data.bags import Bags
 from quanvex.errors import DivergedError
 from quanvex.nn.swapping import quantum_layers
 from quanvex.stats.metrics import point_metrics
 from quanvex.training.adaptive import AdaptiveSGD
 from quanvex.training.devices import mixed_precision
+from quanvex.training.instances import SliceSampler, losses_of, pooled, slices_a_visit, visits_an_epoch
 from quanvex.training.learner import Epoch, FoldData, History, Inputs, Learner
 from quanvex.training.wide_input import with_wide_input_fused
 
@@ -47,7 +49,7 @@ class Descent(Learner):
 
     Attributes:
         epochs: The most passes over the training rows.
-        batch_size: The samples in one step.
+        batch_size: The samples in one step. Of volumes or patients a step takes fewer, with up to 8 images of each.
         learning_rate: The rate at the start. A layer's attribute `rate_scale` multiplies it for that layer.
         optimiser: "adam", "sgd" (momentum 0.9), or "adaptive" and "adaptive-printed" for `qx.AdaptiveSGD`.
         schedule: "steps" multiplies the rate by 0.9 per 1,000 steps. "cosine" warms up for a tenth of the steps, and
@@ -113,14 +115,14 @@ class Descent(Learner):
         return f"on the cross-entropy with {name} ({', '.join(details)}) for {epochs}, keeping {kept}"
 
     def fit(self, head: nn.Module, data: FoldData) -> History:
-        model, optimiser, schedule = self.prepare(
-            head.to(data.device), self.count_batches(len(data.train)) * self.epochs
-        )
+        steps = self.count_steps(data.bags.only(data.train)) * self.epochs
+        model, optimiser, schedule = self.prepare(head.to(data.device), steps)
+        sampler = SliceSampler(data.bags)
         epochs: list[Epoch] = []
         best_merit, kept, kept_state = (-math.inf, -math.inf), 0, None
         diverged = False
         for number in range(1, self.epochs + 1):
-            epoch = self._run_epoch(model, data, optimiser, schedule)
+            epoch = self._run_epoch(model, data, optimiser, schedule, sampler)
             if epoch is None:
                 diverged = True
                 break
@@ -151,6 +153,11 @@ class Descent(Learner):
     def count_batches(self, samples: int) -> int:
         """Count an epoch's batches. They are of nearly equal size, and never one sample, which batch norm refuses."""
         return max(1, min(math.ceil(samples / self.batch_size), samples // 2))
+
+    def count_steps(self, bags: Bags) -> int:
+        """Count an epoch's steps on these samples. A step of n images a sample takes `batch_size` / sqrt(n) samples."""
+        visits = len(bags.sizes) * visits_an_epoch(bags)
+        return min(self.count_batches(math.ceil(visits * math.sqrt(slices_a_visit(bags)))), max(1, visits // 2))
 
     def make_optimiser(self, model: nn.Module) -> torch.optim.Optimizer:
         """Make the optimiser, with one group of parameters for each learning rate and weight decay."""
@@ -190,13 +197,18 @@ class Descent(Learner):
         return MultiplicativeLR(optimiser, lambda step: factor(step) / factor(step - 1))
 
     def _run_epoch(
-        self, model: nn.Module, data: FoldData, optimiser: torch.optim.Optimizer, schedule: LRScheduler
+        self,
+        model: nn.Module,
+        data: FoldData,
+        optimiser: torch.optim.Optimizer,
+        schedule: LRScheduler,
+        sampler: SliceSampler,
     ) -> Epoch | None:
         """Train for one pass and then validate. Return None if the loss is no longer finite."""
         start, group = time.perf_counter(), optimiser.param_groups[0]
         learning_rate, momentum = group["lr"], group.get("momentum") or group["betas"][0]
-        loss, accuracy = self.train_once(model, data, optimiser, schedule)
-        logits = infer(model, data.inputs, data.val, data.device, self.batch_size, mixed=self.mixed_precision)
+        loss, accuracy = self.train_once(model, data, optimiser, schedule, sampler)
+        logits = logits_of(model, data, data.val, self.batch_size, mixed=self.mixed_precision)
         losses = cross_entropy(logits, torch.as_tensor(data.labels[data.val]), reduction="none")
         val_loss = (losses * self._sample_weights(data.labels, data.val)[data.val]).mean().item()
         if not math.isfinite(val_loss + loss):
@@ -215,11 +227,17 @@ class Descent(Learner):
         )
 
     def train_once(
-        self, model: nn.Module, data: FoldData, optimiser: torch.optim.Optimizer, schedule: LRScheduler
+        self,
+        model: nn.Module,
+        data: FoldData,
+        optimiser: torch.optim.Optimizer,
+        schedule: LRScheduler,
+        sampler: SliceSampler,
     ) -> list[float]:
         """Take one step on each batch of the shuffled training rows, and return their mean loss and accuracy."""
-        device, count = data.device, self.count_batches(len(data.train))
-        rows = data.train[torch.randperm(len(data.train)).numpy()]
+        device, bags = data.device, data.bags.only(data.train)
+        count, visits = self.count_steps(bags), range(visits_an_epoch(bags))
+        rows = np.concatenate([data.train[torch.randperm(len(data.train)).numpy()] for _ in visits])
         labels = torch.as_tensor(data.labels[rows], device=device)
         sample_weights = self._sample_weights(data.labels, rows)[rows].to(device)
         penalties = [layer.penalty for layer in model.modules() if _has_penalty(layer)]
@@ -230,17 +248,22 @@ class Descent(Learner):
         for batch, targets, weights in zip(*batches, strict=True):
             for norm in norms:  # This gives a plain mean of the first ten batches, and then PyTorch's moving one.
                 norm.momentum = max(0.1, 1 / (1 + int(norm.num_batches_tracked or 0)))
-            inputs = data.inputs(batch).to(device)
+            draw = sampler.draw(batch)
+            inputs = data.inputs(draw.instances).to(device)
             if self.anchor:
-                nearby = inputs[torch.randint(len(batch), (_ANCHOR_ROWS,))]
+                nearby = inputs[torch.randint(len(inputs), (_ANCHOR_ROWS,))]
                 inputs = torch.cat([inputs, nearby + torch.randn_like(nearby)])
             with mixed_precision(device, self.mixed_precision):
                 outputs = model(inputs).float()
-            logits = outputs[: len(batch)] if self.anchor else outputs
-            loss = self._loss(logits, targets, weights)
+            logits = outputs[: len(draw.instances)] if self.anchor else outputs
+            sampler.remember(draw, logits)
+            if draw.bags.are_single:
+                loss = self._loss(logits, targets, weights)
+            else:
+                loss = (losses_of(logits, targets, draw.bags, draw.counts, self.smoothing) * weights).mean()
             if self.anchor:
                 departure = (outputs - inputs[:, : outputs.shape[1]]).var(1, correction=0).mean()
-                loss = (len(rows) * loss + self.anchor * departure) / (len(rows) + self.anchor)
+                loss = (len(data.train) * loss + self.anchor * departure) / (len(data.train) + self.anchor)
             if penalties:
                 loss = loss + sum(penalty() for penalty in penalties) / len(rows)  # type: ignore[operator]
             optimiser.zero_grad()
@@ -249,7 +272,7 @@ class Descent(Learner):
                 nn.utils.clip_grad_norm_(model.parameters(), self.clip)
             optimiser.step()
             schedule.step()
-            all_logits.append(logits.detach())
+            all_logits.append(pooled(logits.detach(), draw.bags, draw.counts))
         logits = torch.cat(all_logits)
         return [self._loss(logits, labels, sample_weights).item(), (logits.argmax(1) == labels).float().mean().item()]
 
@@ -283,11 +306,17 @@ def _copied(state: dict[str, Any]) -> dict[str, Any]:
     return copy.deepcopy(state, {id(value): value.clone() for value in state.values() if isinstance(value, Tensor)})
 
 
+def logits_of(model: nn.Module, data: FoldData, rows: np.ndarray, batch_size: int, *, mixed: bool = False) -> Tensor:
+    """Return the logits of these samples, each from all of its instances."""
+    logits = infer(model, data.inputs, data.bags.instances_of(rows), data.device, batch_size, mixed=mixed)
+    return pooled(logits, data.bags.only(rows))
+
+
 @torch.no_grad()
 def infer(
     model: nn.Module, inputs: Inputs, rows: np.ndarray, device: torch.device, batch_size: int, *, mixed: bool = False
 ) -> Tensor:
-    """Return the model's float32 outputs for these rows, on the CPU. It takes up to two training batches at a time."""
+    """Return the model's float32 outputs for these instances, on the CPU. It takes up to two batches at a time."""
     model.to(device).eval()
     most_rows = 2 * batch_size
     if device.type == "cpu":

@@ -1,5 +1,6 @@
 """What every learner does: it fits a head to the labels of one fold, and describes itself for the methods text."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,9 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
-Inputs = Callable[[np.ndarray], Tensor]  # from the rows of some samples to their batch, on the CPU
+from quanvex.data.bags import Bags
+
+Inputs = Callable[[np.ndarray], Tensor]  # from the numbers of some instances to their batch, on the CPU
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class HeldOut:
     """What tuned layers make of some training and validation rows, through parts that did not learn from them."""
 
     rows: np.ndarray
-    outputs: np.ndarray
+    outputs: np.ndarray  # for each instance of those rows
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class FoldData:
-    """All that a learner is given. It asks `inputs` for the rows `train` and `val` alone."""
+    """All that a learner is given. It asks `inputs` for the instances of the rows `train` and `val` alone."""
 
     inputs: Inputs
     labels: np.ndarray  # for every sample, but -1 outside `train` and `val`
@@ -57,6 +60,11 @@ class FoldData:
     # This returns the weights and the history of the head that the first branch was tuned under.
     tuning_head: Callable[[], tuple[dict[str, Tensor], History]] | None = None
     groups: np.ndarray | None = None  # for every sample
+    sizes: np.ndarray | None = None  # each sample's number of instances, or None for one
+
+    @functools.cached_property
+    def bags(self) -> Bags:
+        return Bags.of_one(len(self.labels)) if self.sizes is None else Bags(self.sizes)
 
 
 class Learner(BaseModel):

@@ -83,6 +83,9 @@ def check(
     protocol: str = "honest",
     positive: str | None = None,
     margin: float | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -114,7 +117,6 @@ def check(
         ['inconclusive']
     """
     started, reporter, folder = time.perf_counter(), Reporter(quiet=quiet), Path(out).expanduser()
-    reading: dict[str, Any] = {"patient_pattern": patient_pattern, "window": window}
     request = read_request(
         find_recipe,
         model,
@@ -124,7 +126,11 @@ def check(
         positive=positive,
         margin=margin,
         name=name,
-        **reading,
+        unit=unit,
+        columns=columns,
+        uncertain=uncertain,
+        patient_pattern=patient_pattern,
+        window=window,
     )
     if len(request.variants) > 1:
         raise QuanvexError("A check is of one study, so give each setting one value.")
@@ -136,7 +142,9 @@ def check(
     outputs = Outputs(folder)
     for file in ("check.html", "check.json"):
         outputs.require_replaceable(file)
-    dataset = request.load([data], RunFolder(folder / "shuffled"), skip_unreadable, reporter)
+    dataset = request.load(
+        [data], RunFolder(folder / "shuffled"), skip_unreadable, reporter, as_a_paper=protocol == "paper"
+    )
     samples = samples_for(request.recipe, dataset, skip=skip_unreadable)
 
     def study(subfolder: str, labels: np.ndarray, note: str) -> RunUpdate:

@@ -1,7 +1,7 @@
 """Test models that trained anywhere against each other, from their predictions."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,7 +10,9 @@ import pandas as pd
 
 from quanvex.data.audit import Audit
 from quanvex.data.positive import find_positive
+from quanvex.data.samples import Samples
 from quanvex.data.sources import DataSource
+from quanvex.data.subgroups import checked_by, read_subgroups
 from quanvex.errors import QuanvexError
 from quanvex.files import as_json, claim_folder, require_claimable
 from quanvex.images.intensity import Window
@@ -75,6 +77,10 @@ def compare(
     folds: int | None = None,
     positive: str | None = None,
     margin: float | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
+    by: str | Iterable[str] | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -83,7 +89,8 @@ def compare(
     """Test the first model against each other on the same held-out images, and write a report.
 
     A table has the column `image`, and `p_<class>` for each class, or one score for two classes, or `predicted`. It
-    may have `seed`, `fold` and `model`. Folds are checked for shared patients and copies.
+    may have `seed`, `fold` and `model`. Folds are checked for shared patients and copies. If the unit is the volume or
+    the patient, `image` names those.
 
     Args:
         data: As for `train`, and so are the arguments after `out`.
@@ -106,20 +113,33 @@ def compare(
     require_claimable(folder, _MARK)
     outputs = Outputs(folder)
     outputs.require_unedited("**/*")
-    options = {"patient_pattern": patient_pattern, "window": window, "skip_unreadable": skip_unreadable}
-    found = dataset(data, folds=folds, quiet=quiet, **options)  # type: ignore[arg-type]
-    audited = found.audited()
+    found = dataset(
+        data,
+        folds=folds,
+        positive=positive,
+        unit=unit,
+        columns=columns,
+        uncertain=uncertain,
+        patient_pattern=patient_pattern,
+        window=window,
+        skip_unreadable=skip_unreadable,
+        quiet=quiet,
+    )
+    samples, named = Samples.of(found.audited()), checked_by(by)
+    audited = samples.as_dataset()
     detected = find_positive(audited.classes, None if positive is None else str(positive))
-    contenders = read_contenders(sources, audited, detected)
+    contenders = read_contenders(sources, samples, detected)
     result = ComparisonResult(
-        line_up(contenders, audited, found.fold_count),
+        line_up(contenders, samples, found.fold_count),
         audited.classes,
         None if detected is None else audited.classes[detected],
         share or _margin_of(contenders),
         [
             *(Note(NoteKind.DATA, text) for text in audited.notes),
-            *(note for note in Audit(audited).notes() if note.outlives_the_splits),
+            *(note for note in Audit(samples.dataset, named).notes() if note.outlives_the_splits),
         ],
+        audited.reading.unit,
+        read_subgroups(audited, audited.images, named),
     )
     claim_folder(folder, _MARK)
     for earlier in sorted(folder.glob(f"{_EXPORTS}*.*")):  # They may show models that are no longer compared.

@@ -1,8 +1,9 @@
 """DATA as `train` reads it, for models that train elsewhere: its table, its folds and its pixels."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ import torch
 
 from quanvex.data.audit import Audit
 from quanvex.data.cache import CachedRows, cache_folder, pixel_cache
-from quanvex.data.dataset import Dataset, LabelledRows, load_dataset, require_ct
+from quanvex.data.dataset import Dataset, LabelledRows
 from quanvex.data.decoding import pixels
+from quanvex.data.loading import DataOptions, load_dataset, require_ct
 from quanvex.data.preprocessing import Preprocessing
+from quanvex.data.samples import Samples
 from quanvex.data.sources import DataSource
 from quanvex.data.splits import Fold, Splits, honest_splits
 from quanvex.data.survey import image_keys, unchanged
-from quanvex.data.tables import other_columns
+from quanvex.data.tables import columns_of
 from quanvex.errors import QuanvexError
 from quanvex.images.intensity import Window
 from quanvex.models.network import as_tensor
@@ -32,6 +35,10 @@ def dataset(
     patients: Any = None,
     *,
     folds: int | None = None,
+    positive: str | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -41,11 +48,16 @@ def dataset(
 
     Args:
         data: Class folders, a label table, a MedMNIST file or a public set's name. Or a DataFrame with the columns of
-            a label table. Or an array of images as (N, H, W), (N, H, W, C) or (N, C, H, W), alone or in a tuple with
-            the next two.
+            a label table. Or an array of images as (N, H, W), (N, H, W, C) or (N, C, H, W), or of volumes as
+            (N, D, H, W), alone or in a tuple with the next two.
         labels: The class of each image of an array.
         patients: The patient of each image of an array.
         folds: The number of folds of a cross-validation, in place of any that the data supplies.
+        positive: The finding to tell from the rest, if the table has several to an image.
+        unit: What gets one prediction: "image", "volume" or "patient". By default it is the volume if labels are given
+            for whole volumes or series, and else the image.
+        columns: The heading of a label table's column for each role, such as {"label": "pathology"}.
+        uncertain: Whether rows in which the finding is uncertain are "positive" or "negative", or "skip" for neither.
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
         window: The CT window as (centre, width) in Hounsfield units, in place of one chosen from the data.
         skip_unreadable: Whether to leave out unreadable images.
@@ -67,7 +79,15 @@ def dataset(
             raise QuanvexError("An array of images needs its labels, as in qx.dataset(images, labels, patients).")
         data = data, labels, patients
     reporter = Reporter(quiet=quiet)
-    loaded = load_dataset(data, patient_pattern=patient_pattern, window=window, reporter=reporter)
+    options = DataOptions.of(
+        patient_pattern=patient_pattern,
+        window=window,
+        unit=unit,
+        columns=columns,
+        positive=positive,
+        uncertain=uncertain,
+    )
+    loaded = load_dataset(data, options, reporter=reporter)
     require_ct(loaded, window)
     found = Data(loaded.readable(skip=skip_unreadable), fold_count(data, folds), reporter)
     if not quiet and not isinstance(data, Data):
@@ -85,7 +105,8 @@ class Data(LabelledRows):
     """Labelled images with their groups, as `qx.dataset` returns them. It also is a `cv` for scikit-learn.
 
     Attributes:
-        table: A row for each image: `image`, `label`, `patient`, `group`, and the label table's other columns.
+        table: A row for each image: `image`, `label`, `patient`, `group`, and the label table's other columns. If
+            the unit is the volume or the patient, `sample` names the one that each image belongs to.
         classes: The names of the classes. A class's number is its place here.
         labels: Each row's class number.
         groups: Each row's group. A group holds a patient's images and all their copies.
@@ -111,13 +132,15 @@ class Data(LabelledRows):
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
-        images, label_table = self._grouped.images, self._audited.label_table
+        images, label_tables = self._grouped.images, self._audited.label_tables
         table = images[["image", "label", "patient"]].assign(group=self._grouped.groups)
         table = table.assign(
             **{name: images[name] for name in ("fold", "split", "modality", "case") if images[name].any()}
         )
-        if label_table:
-            others = other_columns(label_table).reindex(images["origin"]).reset_index(drop=True)
+        if self._audited.reading.unit != "image":
+            table["sample"] = images["sample"]
+        if label_tables:
+            others = columns_of(label_tables).reindex(images["origin"]).reset_index(drop=True)
             table = table.join(others.drop(columns=table.columns, errors="ignore").apply(_numbers_if_plain))
         table.attrs["root"] = str(self._audited.root)  # So a part of this table can be DATA again, in any folder.
         return table
@@ -130,7 +153,14 @@ class Data(LabelledRows):
     def splits(self, count: int | None = None) -> Splits:
         """Return the folds, with words for how they were made."""
         count = fold_count(self, count)
-        return honest_splits(self._audited if count is None else self._audited.by_family(), count)
+        samples = Samples.of(self._audited if count is None else self._audited.by_family())
+        splits = honest_splits(samples, count)
+
+        def images_of(rows: np.ndarray) -> np.ndarray:
+            return np.sort(samples.image_numbers[samples.bags.instances_of(rows), 0])
+
+        folds = (Fold(fold.name, *map(images_of, (fold.train, fold.val, fold.test))) for fold in splits.folds)
+        return replace(splits, folds=tuple(folds))
 
     def folds(self, count: int | None = None) -> list[Fold]:
         """Return the folds that `train` makes, given this number or none.

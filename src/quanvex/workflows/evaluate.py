@@ -1,14 +1,15 @@
 """A saved model on a labelled set: as it is, under noise, or with its circuits on a backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 
 import pandas as pd
 
-from quanvex.data.dataset import load_dataset
+from quanvex.data.loading import DataOptions, load_dataset
 from quanvex.data.sources import DataSource
+from quanvex.data.subgroups import checked_by, read_subgroups
 from quanvex.errors import QuanvexError
 from quanvex.files import as_csv, as_json, private_folder
 from quanvex.inference.backend_job import BackendJob, open_ledger
@@ -21,6 +22,7 @@ from quanvex.progress import Reporter
 from quanvex.report.cells import as_text
 from quanvex.report.evaluation import backend_table, evaluation_page, scores_table, sweep_table
 from quanvex.report.html import OPENING
+from quanvex.report.subgroups import subgroup_table
 from quanvex.study.request import PathText
 
 _MEASUREMENTS = "measurements.json"
@@ -62,6 +64,11 @@ class Evaluation:
         return as_text(scores_table(self.result))
 
     @property
+    def subgroups(self) -> pd.DataFrame:
+        """Return the scores in each subgroup, as text. The table is empty without `by`."""
+        return as_text(subgroup_table(self.result.subgroups, self.result.classes, self.result.positive))
+
+    @property
     def sweep(self) -> pd.DataFrame:
         """Return the scores at each level of noise, as text. The table is empty without a sweep."""
         return as_text(sweep_table(self.result))
@@ -81,6 +88,10 @@ class EvaluateOptions(TypedDict):
     sweep: NotRequired[Sweep]
     backend: NotRequired[Any]
     shots: NotRequired[int | None]
+    unit: NotRequired[str | None]
+    columns: NotRequired[Mapping[str, str] | None]
+    uncertain: NotRequired[str | None]
+    by: NotRequired[str | Iterable[str] | None]
     patient_pattern: NotRequired[str | None]
     unrelated_ids: NotRequired[bool]
     skip_unreadable: NotRequired[bool]
@@ -110,6 +121,10 @@ def evaluate(
     sweep: Sweep = False,
     backend: Any = None,
     shots: int | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
+    by: str | Iterable[str] | None = None,
     patient_pattern: str | None = None,
     unrelated_ids: bool = False,
     skip_unreadable: bool = False,
@@ -132,6 +147,10 @@ def evaluate(
         sweep: True for every kind of noise that suits the circuit, or each kind's levels.
         backend: A name such as "qiskit:fake_manila", a PennyLane device or a Qiskit Estimator to run the circuits on.
         shots: The shots for each circuit on the backend, 4,096 by default.
+        unit: What gets one prediction. By default it is what did in training.
+        columns: The heading of a label table's column for each role. By default they are the run's, where it has them.
+        uncertain: As for `train`. By default it is the run's choice.
+        by: The columns of the table, or elements of DICOM headers, by whose subgroups to score, such as "site,sex".
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
         unrelated_ids: Whether a patient ID here and the same one in training are different people.
         skip_unreadable: Whether to leave out unreadable images and incomplete cases.
@@ -161,12 +180,13 @@ def evaluate(
     trained = load(run, model=model, variant=variant, device=device, trust=trust, build=build)
     noisy = noisy_networks(trained, sweep)
     ledger = None if backend is None else open_ledger(trained, backend, shots, folder)
-    dataset = load_dataset(
-        data, patient_pattern=patient_pattern, reading=trained.saved.reading, classes=trained.classes, reporter=reporter
-    )
+    options = DataOptions.of(patient_pattern=patient_pattern, unit=unit, columns=columns, uncertain=uncertain)
+    options, reading = options.after(trained.saved.labelling), trained.saved.reading.as_unit(options.unit)
+    dataset = load_dataset(data, options, reading=reading, classes=trained.classes, reporter=reporter)
     scorer = Scorer(trained, dataset.readable(skip=skip_unreadable), skip=skip_unreadable, unrelated_ids=unrelated_ids)
     for hint in scorer.samples.dataset.hints:
         reporter.say(f"Note: {hint}")
+    subgroups = read_subgroups(scorer.samples.dataset, scorer.samples.table, checked_by(by))
     job = BackendJob(scorer, ledger) if ledger else None
     work = f"{scorer.scored.sum():,} samples to score."
     if job:
@@ -176,7 +196,7 @@ def evaluate(
     reporter.say(work)
 
     private_folder(folder)
-    result, predictions = run_evaluation(scorer, noisy, job, reporter)
+    result, predictions = run_evaluation(scorer, noisy, job, subgroups, reporter)
     outputs.write("evaluation.csv", as_csv(predictions))
     outputs.write("evaluation.json", as_json(result.as_dict()))
     page = outputs.write("evaluation.html", evaluation_page(result))

@@ -1,14 +1,17 @@
 """Look at DATA before training on it."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from quanvex.data.audit import Audit
-from quanvex.data.dataset import load_dataset, require_ct
+from quanvex.data.loading import DataOptions, load_dataset, require_ct
 from quanvex.data.sources import DataSource
+from quanvex.data.subgroups import checked_by
+from quanvex.errors import QuanvexError
 from quanvex.files import as_csv
 from quanvex.images.intensity import Window
 from quanvex.outputs import Outputs
@@ -17,6 +20,7 @@ from quanvex.report.html import OPENING
 from quanvex.report.inspection import inspection_page
 
 _COLUMNS = ["image", "label", "patient", "group", "status"]
+_MOST_REASONS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,11 @@ def inspect(
     data: DataSource,
     *,
     out: str | os.PathLike[str],
+    positive: str | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
+    by: str | Iterable[str] | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     quiet: bool = False,
@@ -49,12 +58,21 @@ def inspect(
     Args:
         data: Images in any form that `train` takes. They may lack labels.
         out: The folder for `inspect.html` and `images.csv`.
+        positive: The finding to tell from the rest, if the table has several to an image.
+        unit: What gets one prediction: "image", "volume" or "patient". By default it is the volume if labels are given
+            for whole volumes or series, and else the image.
+        columns: The heading of a label table's column for each role, such as {"label": "pathology"}.
+        uncertain: Whether rows in which the finding is uncertain are "positive" or "negative", or "skip" for neither.
+        by: Columns of the table, or elements of DICOM headers, that should not predict the label by themselves.
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
         window: The CT window as (centre, width) in Hounsfield units, in place of one chosen from the data.
         quiet: Whether to print nothing.
 
     Returns:
         The findings, and each image's patient, group and status.
+
+    Raises:
+        QuanvexError: If no image can be read.
 
     Examples:
         >>> import quanvex as qx
@@ -65,9 +83,21 @@ def inspect(
     outputs.require_replaceable("inspect.html", OPENING)
     outputs.require_replaceable("images.csv", ",".join(_COLUMNS) + "\n")
     reporter = Reporter(quiet=quiet)
-    dataset = load_dataset(data, patient_pattern=patient_pattern, window=window, labelled=False, reporter=reporter)
+    options = DataOptions.of(
+        patient_pattern=patient_pattern,
+        window=window,
+        unit=unit,
+        columns=columns,
+        positive=positive,
+        uncertain=uncertain,
+    )
+    dataset = load_dataset(data, options, labelled=False, reporter=reporter)
     require_ct(dataset, window)
-    audit = Audit(dataset)
+    audit = Audit(dataset, checked_by(by))
     outputs.write("images.csv", as_csv(dataset.images[_COLUMNS]))
     page = outputs.write("inspect.html", inspection_page(audit))
-    return Inspection(page, dataset.images[_COLUMNS], audit.counts(), audit.findings())
+    reasons = dataset.reasons(_MOST_REASONS, "images.csv")
+    if not len(audit.readable):
+        raise QuanvexError(f"No image can be read:\n{reasons}")
+    findings = [*audit.findings(), f"Why images cannot be read:\n{reasons}"] if reasons else audit.findings()
+    return Inspection(page, dataset.images[_COLUMNS], audit.counts(), findings)

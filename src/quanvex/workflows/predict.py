@@ -1,6 +1,6 @@
 """A saved model's predictions, into a CSV file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -22,11 +22,22 @@ def write_predictions(
     variant: str | None,
     device: str,
     trust: bool,
+    unit: str | None,
+    columns: Mapping[str, str] | None,
+    patient_pattern: str | None,
 ) -> pd.DataFrame:
     """Load a model and write its predictions. Only an earlier such file is replaced, and not if it was edited."""
     outputs = Outputs(out.parent)
     outputs.require_replaceable(out.name, "image,status,predicted,")
     trained = load(run, model=model, variant=variant, device=device, trust=trust)
-    table = trained.predict(sources, heatmaps=heatmaps, layer=layer, reporter=Reporter())
+    table = trained.predict(
+        sources,
+        heatmaps=heatmaps,
+        layer=layer,
+        unit=unit,
+        columns=columns,
+        patient_pattern=patient_pattern,
+        reporter=Reporter(),
+    )
     outputs.write(out.name, as_csv(table))
     return table

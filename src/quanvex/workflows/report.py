@@ -16,6 +16,8 @@ from quanvex.report.learning_curve import curve_figure, curve_table
 from quanvex.report.page import MOST_SECTIONS, report_page
 from quanvex.report.sheets import make_sheet
 from quanvex.report.side_by_side import side_by_side
+from quanvex.report.subgroups import subgroup_table
+from quanvex.stats.subgroups import score_subgroups
 from quanvex.study.run import Run
 
 _NOT_IN_FILE_NAMES = re.compile(r"[^\w.+-]+")
@@ -26,7 +28,12 @@ def write_pages(run: Run, samples: Samples) -> None:
     outputs = Outputs(run.path)
     outputs.write("report.html", report_page(run))
     galleries = [make_gallery(run, experiment, samples) for experiment in run.experiments[:MOST_SECTIONS]]
-    outputs.write("cases.html", render("cases.html", galleries=galleries, notes=run.notes))
+    subgroups = [
+        subgroup_table(score_subgroups(model.predictions, model.subgroup_table, safe=False), run.classes, run.positive)
+        for model in (experiment.model for experiment in run.experiments[:MOST_SECTIONS])
+    ]
+    page = render("cases.html", galleries=galleries, notes=run.notes, unit=run.unit, subgroups=subgroups)
+    outputs.write("cases.html", page)
 
 
 def report(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:

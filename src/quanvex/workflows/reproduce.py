@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from quanvex.data.loading import DataOptions
 from quanvex.errors import QuanvexError, unknown
 from quanvex.files import claim_folder, require_claimable
 from quanvex.images.intensity import Window
@@ -59,6 +60,9 @@ def reproduce(
     seeds: Iterable[int] | None = None,
     folds: int | None = None,
     positive: str | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -79,7 +83,7 @@ def reproduce(
         quick: Whether to take a small size, at which no claim is judged.
         settings: Settings that make the experiments smaller or otherwise different.
         seeds: The seeds to train with, in place of the paper's.
-        folds: As for `train`, and so are all the further arguments.
+        folds: As for `train`, and so are all the further arguments. The default `unit` is the image, as in the papers.
 
     Returns:
         The `Reproduction`, or for a dry run the estimate of its cost.
@@ -106,8 +110,11 @@ def reproduce(
     mark = f".quanvex-reproduction-{paper}"
     require_claimable(folder, mark)
     Outputs(folder).require_unedited("**/*")
-    request = Request(study.recipe, [], patient_pattern=patient_pattern, window=window)
-    dataset = request.load(data, RunFolder(folder / "paper"), skip_unreadable, reporter)
+    data_options = DataOptions.of(
+        patient_pattern=patient_pattern, window=window, unit=unit, columns=columns, uncertain=uncertain, **of_runs
+    )
+    request = Request(study.recipe, [], data_options=data_options)
+    dataset = request.load(data, RunFolder(folder / "paper"), skip_unreadable, reporter, as_a_paper=True)
     summary = DataSummary.of(dataset)
 
     updates: dict[str, RunUpdate] = {}  # by the name of each run's folder

@@ -62,6 +62,9 @@ def search(
     settings: Mapping[str, Any] | None = None,
     config: PathText | None = None,
     positive: str | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -76,8 +79,8 @@ def search(
     ones in moments and then goes on.
 
     Args:
-        data: As for `train`, and so are `model`, `circuit`, `config`, `positive`, `patient_pattern`, `window`,
-            `skip_unreadable`, `device`, `jobs`, `cluster` and `quiet`.
+        data: As for `train`, and so are `model`, `circuit`, `config`, `positive`, `unit`, `columns`,
+            `uncertain`, `patient_pattern`, `window`, `skip_unreadable`, `device`, `jobs`, `cluster` and `quiet`.
         out: The folder for `settings.toml`, `trials.csv` and `search.html`.
         trials: The number of trials for the model, and for each control.
         portion: The share of the training patients to search on.
@@ -100,6 +103,9 @@ def search(
         circuit=circuit,
         settings=settings,
         config=config,
+        unit=unit,
+        columns=columns,
+        uncertain=uncertain,
         patient_pattern=patient_pattern,
         window=window,
         positive=positive,
@@ -198,14 +204,17 @@ def _write_config(folder: RunFolder, request: Request, best: list[Trial], seen: 
         return values
 
     content: dict[str, Any] = {"model": request.model_name}
-    if request.patient_pattern:
-        content["patient_pattern"] = request.patient_pattern
-    if request.positive:
-        content["positive"] = request.positive
-    if request.margin:
-        content["margin"] = 100 * request.margin
-    if request.window:
-        content["window"] = request.window
+    options, labelling = request.data_options, request.data_options.labelling
+    of_the_run = {
+        "patient_pattern": options.patient_pattern,
+        "window": options.window,
+        "unit": options.unit,
+        "columns": labelling.columns,
+        "uncertain": labelling.uncertain,
+        "positive": request.positive,
+        "margin": request.margin and 100 * request.margin,
+    }
+    content |= {name: value for name, value in of_the_run.items() if value}
     content |= for_toml({name: value for name, value in request.variants[0] if name in request.given})
     controls = {}
     for number, trial in enumerate(best):

@@ -1,5 +1,6 @@
 """Write the folds that `train` makes as a label table, for models that train elsewhere."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,10 @@ def split(
     *,
     out: PathText,
     folds: int | None = None,
+    positive: str | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -32,6 +37,8 @@ def split(
 
     In a cross-validation, `fold` names the fold that tests the image. With a single test set it is `train`, `val` or
     `test`, and images that would leak into the test set are left out. `train` on this table makes the same folds.
+
+    A volume in one file has one row. The slices of any other share a `volume_id`.
 
     Args:
         data: As for `train`, and so are the arguments after `out`.
@@ -48,13 +55,26 @@ def split(
     path, reporter = Path(out).expanduser(), Reporter(quiet=quiet)
     outputs = Outputs(path.parent)
     outputs.require_replaceable(path.name, ",".join(_COLUMNS))
-    options = {"patient_pattern": patient_pattern, "window": window, "skip_unreadable": skip_unreadable}
-    found = dataset(data, folds=folds, quiet=quiet, **options)  # type: ignore[arg-type]
+    found = dataset(
+        data,
+        folds=folds,
+        positive=positive,
+        unit=unit,
+        columns=columns,
+        uncertain=uncertain,
+        patient_pattern=patient_pattern,
+        window=window,
+        skip_unreadable=skip_unreadable,
+        quiet=quiet,
+    )
     splits = found.splits()
     table = found.table.assign(image=_paths(found.audited(), path.parent), fold=_fold_names(splits, len(found)))
     if table["patient"].any():  # A label table has a patient in every row or in none.
         table["patient"] = table["patient"].replace("", "unknown")
-    table = table[table["fold"] != ""][_COLUMNS + [name for name in ("modality", "case") if name in table]]
+    further = [name for name in ("modality", "case") if name in table]
+    if found.audited().reading.unit != "image":
+        table, further = _by_volume(table, found.audited().images), [*further, "volume_id"]
+    table = table[table["fold"] != ""][_COLUMNS + further]
     table.attrs["root"] = str(path.parent.absolute())
     for note in splits.notes:
         reporter.say(f"Note: {note}")
@@ -62,6 +82,14 @@ def split(
         reporter.say("Note: to do as `train` does, train on no row whose group occurs in the fold that is tested.")
     outputs.write(path.name, as_csv(table))
     return table.reset_index(drop=True)
+
+
+def _by_volume(table: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+    """Give a volume that lies in one file one row, and the slices of any other their volume's name."""
+    is_whole = (images["depth"] > 1) & ~images["is_picked"]
+    whole_names = table["image"].str.replace(r"(#\d+)?(/\d+| from the \w+)$|#\d+$", r"\1", regex=True)
+    table = table.assign(image=whole_names.where(is_whole, table["image"]))
+    return table.assign(volume_id=images["volume_name"].where(~is_whole, "")).drop_duplicates("image")
 
 
 def _fold_names(splits: Splits, count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from quanvex.circuits import BaseCircuit
 from quanvex.data.sources import DataSource
+from quanvex.data.subgroups import checked_by
 from quanvex.errors import QuanvexError
 from quanvex.images.intensity import Window
 from quanvex.models.settings import plain_spelling
@@ -68,6 +69,10 @@ class TrainOptions(TypedDict):
     protocol: NotRequired[str]
     positive: NotRequired[str | None]
     margin: NotRequired[float | None]
+    unit: NotRequired[str | None]
+    columns: NotRequired[Mapping[str, str] | None]
+    uncertain: NotRequired[str | None]
+    by: NotRequired[str | Iterable[str] | None]
     patient_pattern: NotRequired[str | None]
     window: NotRequired[Window | None]
     skip_unreadable: NotRequired[bool]
@@ -100,6 +105,10 @@ def train(
     protocol: str = "honest",
     positive: str | None = None,
     margin: float | None = None,
+    unit: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    uncertain: str | None = None,
+    by: str | Iterable[str] | None = None,
     patient_pattern: str | None = None,
     window: Window | None = None,
     skip_unreadable: bool = False,
@@ -129,10 +138,15 @@ def train(
         seeds: The seeds to train with. A verdict needs three.
         folds: The number of folds of a cross-validation, in place of any that the data supplies.
         protocol: "honest" for a patient-level split, or "paper" for the split by image of the recipe's paper.
-        positive: The class to detect. By default it is found from two classes' names, such as "normal". The run keeps
-            it.
+        positive: The class to detect. By default it is found from two classes' names, such as "normal". Of a table
+            with several findings to an image, it is the one to tell from the rest. The run keeps it.
         margin: The difference in balanced accuracy, in points, within which two models are equivalent. By default it is
             2. The run keeps it.
+        unit: What gets one prediction: "image", "volume" or "patient". By default it is the volume if labels are given
+            for whole volumes or series, and else the image.
+        columns: The heading of a label table's column for each role, such as {"label": "pathology"}.
+        uncertain: Whether rows in which the finding is uncertain are "positive" or "negative", or "skip" for neither.
+        by: The columns of the table, or elements of DICOM headers, by whose subgroups to score, such as "site,sex".
         patient_pattern: A regular expression whose first group takes the patient from each image's path.
         window: The CT window as (centre, width) in Hounsfield units, in place of one chosen from the data.
         skip_unreadable: Whether to leave out unreadable images and incomplete cases.
@@ -166,6 +180,9 @@ def train(
         circuit=circuit,
         settings=_with_shares(settings or {}, train_share),
         config=config,
+        unit=unit,
+        columns=columns,
+        uncertain=uncertain,
         patient_pattern=patient_pattern,
         window=window,
         positive=positive,
@@ -179,7 +196,7 @@ def train(
     folder.require_usable()
 
     update = RunUpdate(
-        request.load([data], folder, skip_unreadable, reporter),
+        request.load([data], folder, skip_unreadable, reporter, as_a_paper=protocol == "paper"),
         request.recipe,
         folder,
         torch_device,
@@ -191,6 +208,7 @@ def train(
         searched=request.searched,
         positive=request.positive,
         margin=request.margin,
+        by=checked_by(by),
         user_notes=notes,
     )
     update.experiments += [request.experiment(variant, update.problem) for variant in request.variants]
