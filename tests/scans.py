@@ -42,6 +42,22 @@ def save_dicom(path, values, patient, **elements):
     return path
 
 
+def save_series(folder, slices, patient, number=1, **elements):
+    """An MR series of these slices in [0, 1], whose file names and instance numbers say nothing of their order."""
+    series = pydicom.uid.generate_uid(entropy_srcs=[patient, str(number)])
+    for place, name in enumerate(np.random.default_rng(number).permutation(len(slices))):
+        geometry = {"ImagePositionPatient": [0, 0, 2.5 * place - 20], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+        header = {"Modality": "MR", "SeriesInstanceUID": series, "InstanceNumber": name, **geometry, **elements}
+        save_dicom(folder / f"IM{number}_{name}", 1000 * slices[place], patient, **header)
+
+
+def volume(seed, slices, telling=(), size=16):
+    """Slices of faint texture, of which the `telling` ones have a bright square."""
+    stack = np.stack([0.4 * texture(1000 * seed + place, size) for place in range(slices)])
+    stack[list(telling), size // 4 : size // 2, size // 4 : size // 2] = 1
+    return stack
+
+
 def bare_dataset(labels, groups, **columns):
     """A data set without files."""
     images = pd.DataFrame({"label": map(str, labels), "group": groups, "image": map(str, range(len(labels)))})

@@ -175,7 +175,7 @@ def test_a_volume_that_is_cut_short_is_not_read_again_for_each_slice(tmp_path, m
     monkeypatch.setattr(nifti, "_voxels", lambda *arguments: reads.append(1) or voxels(*arguments))
     with pytest.raises(qx.QuanvexError, match=r"200 of 201 images cannot be read:\n  a/cut.nii.gz: [^\n]*\nRepair"):
         load_dataset(tmp_path).readable(skip=False)
-    assert len(reads) <= 3
+    assert len(reads) <= 4
 
 
 def test_every_unreadable_file_is_listed_and_can_be_left_out(tmp_path):

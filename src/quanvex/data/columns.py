@@ -235,7 +235,7 @@ class _Columns:
     def _columns_of_few_values(self) -> list[int]:
         """Return the free column, if there is just one and its values repeat as classes do."""
         free = self._free_columns()
-        if len(free) == 1 and len(self._values(free[0])) <= min(_MOST_CLASSES, max(2, len(self._rows) // 2)):
+        if len(free) == 1 and len(self._values(free[0])) <= min(_MOST_CLASSES, max(2, len(self._rows) - 1)):
             return free
         return []
 

@@ -14,7 +14,7 @@ from quanvex.data.reading import Reading
 from quanvex.errors import QuanvexError
 from quanvex.images import ImageError, read_frames
 from quanvex.images.intensity import Window
-from quanvex.images.views import as_shape, depth_view
+from quanvex.images.views import thickness_views
 from quanvex.machine import count_cores
 
 T = TypeVar("T")
@@ -36,8 +36,8 @@ class FileReading(NamedTuple):
     def read(self, frames: Sequence[int]) -> Iterator[np.ndarray]:
         if self.shape is None:
             return read_frames(self.path, frames, window=self.window, axial=self.axial)
-        shape = as_shape(read_frames(self.path, self.shape))
-        return (depth_view(shape, view) for view in frames)
+        views = thickness_views(read_frames(self.path, self.shape))
+        return (views[view] for view in frames)
 
 
 Frame = tuple[FileReading, int]

@@ -125,7 +125,7 @@ def _lone_wrapper(chains: Sequence[Chain], classes: Collection[str]) -> str:
     if len(tops) != 1 or not inner or tops & set(classes):
         return ""
     names = {chain[0] for chain in inner}
-    if len(names) == 1:
+    if len(names) == 1 and not _are_patients(names):
         return min(tops) if names & set(classes) or _lone_wrapper(inner, classes) else ""
     return min(tops) if not _are_patients(names) or _patients_come_first(inner, classes) else ""
 

@@ -33,7 +33,7 @@ class Reading(BaseModel):
     format_1: bool = False
     unit: Unit = "image"
     by_folder: bool = False  # whether folders of pictures are volumes, or patients
-    shapes: bool = False  # whether the volumes have two values, and are seen from six sides in place of their slices
+    shapes: bool = False  # whether the volumes have two values, and are seen in three views in place of their slices
 
     def window_of(self, modality: str) -> Window | None:
         return self.windows.get(modality.casefold(), self.window)
@@ -81,7 +81,10 @@ class Reading(BaseModel):
         if self.unit != "image":
             lines.append(f"Each {self.unit} is one sample, and gets one prediction from all of its images.")
         if self.shapes:
-            lines.append("The volumes have two values, so each is seen as six depth maps, one from each side.")
+            lines.append(
+                "The volumes have two values, so each is seen as three maximum intensity projections of its distance "
+                "transform."
+            )
         return lines
 
 

@@ -57,7 +57,9 @@ def default_unit(images: pd.DataFrame, volumes: pd.Series) -> Unit:
     by_volume = slices.groupby(volumes[volumes != ""])
     is_one_row = by_volume["origin"].transform("nunique") == 1
     is_whole = (is_one_row & ~slices["is_picked"]) | (slices["volume_id"] != "")
-    if slices.empty or not is_whole.all() or (by_volume["label"].nunique() > 1).any():
+    by_series = images[images["header_series"] != ""].groupby(["patient", "header_series"])
+    is_mixed = any((gathered["label"].nunique() > 1).any() for gathered in (by_volume, by_series))
+    if slices.empty or not is_whole.all() or is_mixed:
         return "image"
     return "volume"
 
@@ -78,8 +80,7 @@ def arranged(images: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         is_whole = (images["depth"] > 1) & ~images["is_picked"]
         firsts = images[is_whole].drop_duplicates("volume_name")
         views = [
-            firsts.assign(view=view, image=firsts["volume_name"] + f" from the {name}")
-            for view, name in enumerate(VIEWS)
+            firsts.assign(view=view, image=firsts["volume_name"] + f" seen {name}") for view, name in enumerate(VIEWS)
         ]
         images = pd.concat([images[~is_whole], *views]).sort_index(kind="stable").reset_index(drop=True)
     if reading.unit == "image":

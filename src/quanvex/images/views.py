@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-VIEWS = ("top", "bottom", "front", "back", "left", "right")
+VIEWS = ("across the slices", "along the columns", "along the rows")
 
-_FARTHEST = 0.25  # the brightness of a surface at the far end. The background is 0.
+_MOST_VOXELS = 128  # along an axis. The distance transform of a larger volume would take gigabytes.
 
 
 def is_shape(slices: Iterable[np.ndarray]) -> bool:
@@ -19,17 +19,17 @@ def is_shape(slices: Iterable[np.ndarray]) -> bool:
     return True
 
 
-def as_shape(slices: Iterable[np.ndarray]) -> np.ndarray:
-    """Return (slices, H, W) that is true within the shape."""
+def thickness_views(slices: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Return the `VIEWS`: on each ray, the radius of the largest ball within the shape, over the largest of all.
+
+    That is the maximum intensity projection of the Euclidean distance transform.
+    """
+    from scipy.ndimage import distance_transform_edt  # Its import is slow, and few data sets are shapes.
+
     volume = np.stack([pixels if pixels.ndim == 2 else pixels.mean(2) for pixels in slices])
-    return volume > (volume.min() + volume.max()) / 2
-
-
-def depth_view(shape: np.ndarray, view: int) -> np.ndarray:
-    """Return a shape as it is seen from one of the `VIEWS`, brighter where its surface is nearer."""
-    axis, from_the_end = divmod(view, 2)
-    along = np.moveaxis(shape, axis, 0)
-    if from_the_end:
-        along = along[::-1, :, ::-1]
-    nearness = 1 - (1 - _FARTHEST) * along.argmax(0) / len(along)
-    return (nearness * along.any(0)).astype(np.float32)
+    shape = volume > (volume.min() + volume.max()) / 2
+    steps = [-(-length // _MOST_VOXELS) for length in shape.shape]
+    for axis, step in enumerate(steps):
+        shape = np.logical_or.reduceat(shape, np.arange(0, shape.shape[axis], step), axis)
+    radii = distance_transform_edt(shape, sampling=steps).astype(np.float32)
+    return [radii.max(axis) / max(radii.max(), np.float32(1)) for axis in range(3)]

@@ -150,14 +150,15 @@ class Hybrid(qx.Recipe):
         least_epochs = 6 if problem.instances <= 30_000 else 4
         epochs = self.front_epochs or _epochs_for(self._samples(problem), _LEAST_STEPS, least_epochs)
         # Label smoothing gains accuracy, but spoils the order of confident cases, by which two classes are judged.
-        learner = front_descent(epochs, 32, weight_decay=0.05, smoothing=0.0 if classes == 2 else 0.1)
-        if self._samples(problem) > _LARGE_SET:
+        has_slices = problem.instances > problem.samples  # Each of a batch's samples then brings several.
+        learner = front_descent(
+            epochs, 16 if has_slices else 32, weight_decay=0.05, smoothing=0.0 if classes == 2 else 0.1
+        )
+        if has_slices or self._samples(problem) > _LARGE_SET:
             learner = learner.model_copy(update={"learning_rate": 2 * learner.learning_rate})
         options: dict[str, Any] = {"weights": self.weights, "two_depths": True}
         if self.fine_tune:
-            network = backbone(
-                self.backbone, side, trained_share=self.fine_tune, rate_scale=0.025, **options
-            )
+            network = backbone(self.backbone, side, trained_share=self.fine_tune, rate_scale=0.025, **options)
             layers = [layer(qx.nn.Augment), network, layer(qx.nn.Tokens, views=1, grid=grid, rounded=False)]
             pool = layer(qx.nn.AttentionPool, *output_shape(layers, preprocessing.shape), hidden=128, heads=4, kept=128)
             layers += [pool, layer(nn.Dropout, 0.2), *dense(4 * 128, classes)]

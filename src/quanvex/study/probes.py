@@ -146,7 +146,7 @@ class Probes:
         """Take the learner's own steps, on copies of one row."""
         device, bags = self.workspace.device, self._training_bags
         steps_an_epoch = learner.count_steps(bags)
-        batch_size = max(2, math.ceil(len(bags.sizes) * visits_an_epoch(bags) * slices_a_visit(bags) / steps_an_epoch))
+        batch_size = max(2, math.ceil(visits_an_epoch(bags).sum() * slices_a_visit(bags) / steps_an_epoch))
         stepping = learner.model_copy(update={"batch_size": batch_size})
         copies = np.stack([row] * batch_size)
         model, optimiser, schedule = learner.prepare(head.to(device), steps=_ENDLESS)

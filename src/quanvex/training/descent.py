@@ -156,7 +156,7 @@ class Descent(Learner):
 
     def count_steps(self, bags: Bags) -> int:
         """Count an epoch's steps on these samples. A step of n images a sample takes `batch_size` / sqrt(n) samples."""
-        visits = len(bags.sizes) * visits_an_epoch(bags)
+        visits = int(visits_an_epoch(bags).sum())
         return min(self.count_batches(math.ceil(visits * math.sqrt(slices_a_visit(bags)))), max(1, visits // 2))
 
     def make_optimiser(self, model: nn.Module) -> torch.optim.Optimizer:
@@ -236,8 +236,8 @@ class Descent(Learner):
     ) -> list[float]:
         """Take one step on each batch of the shuffled training rows, and return their mean loss and accuracy."""
         device, bags = data.device, data.bags.only(data.train)
-        count, visits = self.count_steps(bags), range(visits_an_epoch(bags))
-        rows = np.concatenate([data.train[torch.randperm(len(data.train)).numpy()] for _ in visits])
+        count, visited = self.count_steps(bags), np.repeat(data.train, visits_an_epoch(bags))
+        rows = visited[torch.randperm(len(visited)).numpy()]
         labels = torch.as_tensor(data.labels[rows], device=device)
         sample_weights = self._sample_weights(data.labels, rows)[rows].to(device)
         penalties = [layer.penalty for layer in model.modules() if _has_penalty(layer)]

@@ -6,7 +6,6 @@ slices decide among forty, or let all of them vote. See Pinheiro and Collobert, 
 Labeling with Convolutional Networks".
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ def pooled(logits: Tensor, bags: Bags, counts: Tensor | None = None) -> Tensor:
     """
     if bags.are_single:
         return logits
-    lengths = torch.as_tensor(bags.sizes, device=logits.device)
+    lengths = torch.tensor(bags.sizes, device=logits.device)
     sharp = SHARPNESS * (logits - logits.mean(1, keepdim=True))
     counts = torch.ones_like(sharp[:, 0]) if counts is None else counts.to(sharp)
     peaks = torch.segment_reduce(sharp.detach(), "max", lengths=lengths)
@@ -76,7 +75,7 @@ def losses_of(logits: Tensor, labels: Tensor, bags: Bags, counts: Tensor | None 
     whole = cross_entropy(pooled(logits, bags, counts), labels, reduction="none", label_smoothing=smoothing)
     if bags.are_single:
         return whole
-    lengths = torch.as_tensor(bags.sizes, device=logits.device)
+    lengths = torch.tensor(bags.sizes, device=logits.device)
     counts = torch.ones_like(logits[:, 0]) if counts is None else counts.to(logits)
     single = cross_entropy(logits, labels.repeat_interleave(lengths), reduction="none", label_smoothing=smoothing)
     means = torch.segment_reduce(counts * single, "sum", lengths=lengths)
@@ -84,14 +83,14 @@ def losses_of(logits: Tensor, labels: Tensor, bags: Bags, counts: Tensor | None 
     return (1 - SLICE_LOSS) * whole + SLICE_LOSS * means
 
 
-def visits_an_epoch(bags: Bags) -> int:
-    """Count how often an epoch takes each of these samples, so that it sees about as many slices as they have."""
-    return min(_MOST_VISITS, math.ceil(bags.sizes.mean() / SLICES_A_VISIT))
+def visits_an_epoch(bags: Bags) -> np.ndarray:
+    """Count how often an epoch takes each of these samples, so that it sees about as many slices as each has."""
+    return np.minimum(_MOST_VISITS, -(-bags.sizes // SLICES_A_VISIT))
 
 
 def slices_a_visit(bags: Bags) -> float:
     """Return the mean number of instances that a step takes of one of these samples."""
-    return float(np.minimum(bags.sizes, SLICES_A_VISIT).mean())
+    return float(np.average(np.minimum(bags.sizes, SLICES_A_VISIT), weights=visits_an_epoch(bags)))
 
 
 class Draw(NamedTuple):

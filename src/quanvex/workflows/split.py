@@ -87,7 +87,9 @@ def split(
 def _by_volume(table: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
     """Give a volume that lies in one file one row, and the slices of any other their volume's name."""
     is_whole = (images["depth"] > 1) & ~images["is_picked"]
-    whole_names = table["image"].str.replace(r"(#\d+)?(/\d+| from the \w+)$|#\d+$", r"\1", regex=True)
+    # An image's name ends with its place in the volume, which its path has kept.
+    names = zip(table["image"], images["image"], images["volume_name"], strict=True)
+    whole_names = pd.Series([path.removesuffix(image.removeprefix(volume)) for path, image, volume in names])
     table = table.assign(image=whole_names.where(is_whole, table["image"]))
     return table.assign(volume_id=images["volume_name"].where(~is_whole, "")).drop_duplicates("image")
 
