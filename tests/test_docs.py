@@ -1,5 +1,6 @@
 """The examples in the README and the manual, run as a reader would."""
 
+import io
 import re
 import shlex
 import shutil
@@ -56,15 +57,30 @@ def test_the_manuals_recipe_trains_reloads_exports_and_reports(phantoms, tmp_pat
     assert "LazyConv2d" not in Path("runs/mine/report/1-mine/methods.txt").read_text()
 
 
-def test_the_tutorial_prints_what_it_shows(real_data, tmp_path, monkeypatch, capsys):
-    def skeleton(line):
-        """Keep a line's words, less the figures and the outcomes that another processor's rounding may change."""
-        if "balanced accuracy differs" in line:
-            return "a verdict"
-        return re.sub(
-            r"[-+.\de]*\d%?|inconclusive|equivalent|better|worse|malignant|normal or benign", "", line
-        ).split()
+def skeleton(line):
+    """Keep a line's words, less the figures and the outcomes that another processor's rounding may change."""
+    if "balanced accuracy differs" in line:
+        return "a verdict"
+    return re.sub(r"[-+.\de]*\d%?|inconclusive|equivalent|better|worse|malignant|normal or benign", "", line).split()
 
+
+def test_the_dicom_tutorial_prints_what_it_shows(tmp_path, monkeypatch, command):
+    page, printed = ROOT / "docs/tutorial-dicom.md", []
+    monkeypatch.chdir(tmp_path)
+    exec(files(page)["make_export.py"], {})
+    for block in blocks(page, "sh"):
+        done = command(*shlex.split(block)[1:])
+        assert done.ok, done.err
+        printed += map(skeleton, (done.out + done.err).splitlines())
+    for line in "".join(blocks(page, "text")).splitlines():
+        assert skeleton(line) in printed
+    assert qx.Run.open("runs/patients").experiments[0].model.scores.auc.value > 0.9
+    shown = pd.read_csv(io.StringIO(blocks(page, "csv")[0]))
+    columns = ["image", "status", "predicted", "images"]
+    pd.testing.assert_frame_equal(pd.read_csv("answers.csv")[columns], shown[columns])
+
+
+def test_the_tutorial_prints_what_it_shows(real_data, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("quanvex.data.sources.fetch", lambda name, reporter: real_data / f"{name}.npz")
     names = {"__name__": "__main__"}

@@ -21,6 +21,11 @@ def copy_sets(images: pd.DataFrame, thumbnails: np.ndarray) -> np.ndarray:
     if len(compared):
         same_files = np.where(patients_per_file <= 2, files, -1)
         sets[images["has_thumbnail"]] = joined([find_copies(thumbnails, patients), same_files])
+    is_view = (images["view"] >= 0).to_numpy()
+    if is_view.any():  # Two plain shapes may look alike from one side, so theirs count only if all their views agree.
+        of_shapes = pd.Series(sets[is_view]).groupby(images["volume_name"][is_view].to_numpy())
+        all_sets = pd.factorize(of_shapes.transform(lambda views: str(sorted(views))))[0]
+        sets[is_view] += 2 * len(images) * (1 + all_sets)
     return pd.factorize(sets)[0]
 
 

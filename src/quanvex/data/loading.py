@@ -102,7 +102,7 @@ def load_dataset(
     images["has_thumbnail"] = with_thumbnails(images, reading)
     thumbnails, images["status"], is_blank = read_thumbnails(images, reading, reporter)
     if reading.unit != "image" and (blank := blank_slices(images, is_blank)).any():
-        source.notes.append(f"{blank.sum():,} blank images were left out of their {reading.unit}s.")
+        source.notes.append(f"{blank.sum():,} blank images were left out.")
         images, thumbnails = images[~blank].reset_index(drop=True), thumbnails[~blank[images["has_thumbnail"]]]
     images["copy"] = copy_sets(images, thumbnails)
     images["group"] = groups(images)

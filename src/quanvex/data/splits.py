@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quanvex.data.dataset import LabelledRows
+from quanvex.data.dataset import Dataset, LabelledRows
 from quanvex.data.entries import natural_order
 from quanvex.data.samples import Samples
 from quanvex.errors import QuanvexError, listing
@@ -65,7 +65,7 @@ class PaperSplit:
     prefers_supplied: bool = False
 
 
-def honest_splits(samples: LabelledRows, folds: int | None = None) -> Splits:
+def honest_splits(samples: Samples | Dataset, folds: int | None = None) -> Splits:
     """Use the supplied folds or split unless `folds` is given, and else stratified cross-validation by group."""
     _require_classes(samples)
     fold, split = (samples.table[column].to_numpy() for column in ("fold", "split"))
@@ -98,10 +98,10 @@ def honest_splits(samples: LabelledRows, folds: int | None = None) -> Splits:
     made = tuple(_fold(samples, name, test, val) for name, test in tests.items())
     dropped = sum(len(samples) - len(fold.train) - len(fold.val) - len(fold.test) for fold in made)
     if dropped:
-        counted = ", counted over all folds" if len(made) > 1 else ""
+        counted, unit = ", counted over all folds" if len(made) > 1 else "", samples.reading.unit
         notes.append(
-            f"As supplied, patients or copies lie on both sides of a split. The test images stay as they are, and "
-            f"{dropped:,} other images were dropped{counted}."
+            f"As supplied, patients or copies lie on both sides of a split. The test {unit}s stay as they are, and "
+            f"{dropped:,} other {unit}s were dropped{counted}."
         )
     return Splits(made, method, tuple(Note(NoteKind.SPLIT, text) for text in notes))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-VIEWS = ("across the slices", "along the columns", "along the rows")
+VIEWS = ("through slices", "through rows", "through columns")
 
 _MOST_VOXELS = 128  # along an axis. The distance transform of a larger volume would take gigabytes.
 

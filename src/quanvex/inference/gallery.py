@@ -113,8 +113,10 @@ def _telling(run: Run, model: MemberResult, samples: Samples, place: int) -> Tel
         if image.view >= 0:
             where = f"{VIEWS[image.view]}, "
         captions.append(f"{where}{share:.0%}")
+    sample = run.held_out["image"].iloc[place]
+    names = [name.removeprefix(sample).lstrip("/ ") or name for name in images["image"]]
     pictures = list(zip(captions, shown, strict=True))
-    return TellingSlices(run.classes[label], shares.tolist(), images["image"].tolist(), pictures)
+    return TellingSlices(run.classes[label], shares.tolist(), names, pictures)
 
 
 def _pictures(

@@ -33,6 +33,8 @@ def overlap_of_other_data(
         copies[dataset.has_thumbnail] = recognised(dataset.thumbnails, load_signatures(model_folder))
         lacking = "This run keeps no thumbnails" if run.is_run else "Only the model was given and not its run"
         notes.append(f"{lacking}, so copies of training images were recognised by their hashes, {MISSED}.")
+    is_view = (dataset.images["view"] >= 0).to_numpy()  # A shape is a copy if each of its views is.
+    copies[is_view] = pd.Series(copies).groupby(dataset.images["volume_name"]).transform("all")[is_view]
 
     patients, same_patient = dataset.images["patient"], np.zeros(len(dataset), bool)
     if unrelated_ids:

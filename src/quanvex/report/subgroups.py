@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from quanvex.report import cells, figures, tables
 from quanvex.stats.operating import Screening
@@ -19,10 +19,12 @@ def subgroup_table(subgroups: Sequence[Subgroup], classes: list[str], positive: 
     rows = []
     for subgroup in subgroups:
         row = {"By": subgroup.by, "Subgroup": subgroup.name, "Samples": cells.number(subgroup.samples)}
-        row |= tables.score_cells(subgroup.scores, ["balanced_accuracy", "accuracy", "auc"])
+        row |= tables.score_cells(subgroup.scores, ["balanced_accuracy", "auc"])
         if positive:
             row["Sensitivity"] = cells.score(subgroup.scores.sensitivity[classes.index(positive)])
             row["Specificity"] = cells.score(subgroup.scores.specificity[classes.index(positive)])
+        else:
+            row |= tables.score_cells(subgroup.scores, ["accuracy"])
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -39,7 +41,8 @@ def subgroup_figure(subgroups: Sequence[Subgroup], overall: Scores) -> Figure:
     axes.axvline(overall.balanced_accuracy.value or 0, color="grey", linestyle=":", label="all samples")
     axes.set_yticks(range(len(shown)), [figures.short(f"{subgroup.by}: {subgroup.name}", 30) for subgroup in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=None))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     figures.legend_above(figure)
     return figure
 
@@ -48,6 +51,7 @@ def operating_table(by_model: Mapping[str, Screening]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Model": model,
+            "To detect": screening.positive,
             "Stated level": cells.percent(point.level, 0),
             "Sensitivity at that specificity": cells.score(point.sensitivity),
             "Specificity at that sensitivity": cells.score(point.specificity),
@@ -61,6 +65,7 @@ def predictive_table(by_model: Mapping[str, Screening]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Model": model,
+            "To detect": screening.positive,
             "Prevalence": cells.percent(screening.prevalence),
             "Positive predictive value": cells.score(screening.ppv),
             "Negative predictive value": cells.score(screening.npv),

@@ -48,10 +48,10 @@ class Screening:
 
 
 def screening(predictions: Predictions, scores: Scores, classes: list[str], positive: str | None) -> Screening | None:
-    """Describe a model of two classes that both occur. If no class is named, the second is the positive one."""
+    """Describe a model of two classes that both occur. If no class is named, the rarer is the positive one."""
     if len(classes) != 2 or predictions.absent_classes or not predictions.has_scores:
         return None
-    label = classes.index(positive or classes[1])
+    label = classes.index(positive) if positive else int(predictions.labels.mean() <= 0.5)
     sensitivities, specificities = (_recalls_at_levels(predictions, side) for side in (label, 1 - label))
     return Screening(
         classes[label],
