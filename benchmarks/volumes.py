@@ -1,7 +1,7 @@
 """Time and memory of a study on 200 and on 2,000 volumes: `python benchmarks/volumes.py [--model hqcnn] [SMALL LARGE]`.
 
-The volumes are gzipped NIfTI files of 20 to 60 phantom slices at 64x64, and every hundredth has 500. A fifth of them are
-the test set. Each command starts with an empty cache, and trains one seed of the model and of its controls.
+The volumes are gzipped NIfTI files of 20 to 60 phantom slices at 64x64, and every hundredth has 500. A fifth of them
+are the test set. Each command starts with an empty cache, and trains one seed of the model and of its controls.
 """
 
 import argparse

@@ -36,6 +36,10 @@ def read(root, names):
         {"a/smith/visit1/1.png": "a smith", "a/smith/visit22/1.png": "a smith", "b/jones/T1/1.png": "b jones"},
         {"a/smith/2020-01-05/1.png": "a smith", "a/smith/2021-03-01/1.png": "a smith", "b/jones/x/1.png": "b jones"},
         {"a/P1/1001/1.png": "a P1", "a/P1/1002/1.png": "a P1", "b/P2/1003/1.png": "b P2"},
+        {"a/AB/1000/1.png": "a AB", "a/AB/1001/1.png": "a AB", "b/MRN1/case1/1.png": "b MRN1"},
+        {"a/smith/00_slide01/1.png": "a smith", "a/smith/00_slide02/1.png": "a smith", "b/jones/1.png": "b jones"},
+        {"pT1/HE/1.png": "pT1 HE", "pT2/IHC/1.png": "pT2 IHC", "pT3/HE/1.png": "pT3 HE"},
+        {"AB01/benign/1.png": "benign AB01", "AB02/malignant/1.png": "malignant AB02", "C3/benign/1.png": "benign C3"},
         {"0/101/1.png": "0 101", "1/101/1.png": "1 101", "2/102/1.png": "2 102"},
     ],
 )
@@ -61,6 +65,16 @@ def test_an_archive_that_was_unpacked_inside_itself(tmp_path, names):
     dataset = load_dataset(tmp_path / "chest")
     assert sorted(dataset.images["image"]) == sorted(names)
     assert "also lie one folder further up" in dataset.hints[0]
+    shutil.copy(tmp_path / "chest" / names[0], (tmp_path / "chest/chest" / names[0]).with_name("more.png"))
+    with pytest.raises(qx.QuanvexError, match="repeats the folder above it"):
+        load_dataset(tmp_path / "chest")
+
+
+def test_folders_that_tables_beside_them_contradict_are_no_classes(tmp_path):
+    save_all(tmp_path, [f"{plane}/{number}.png" for plane in ("axial", "coronal") for number in ("000", "001", "002")])
+    (tmp_path / "acl.csv").write_text("000,0\n001,1\n002,0")
+    with pytest.raises(qx.QuanvexError, match=r"acl\.csv has labels"):
+        load_dataset(tmp_path)
 
 
 def test_the_folders_of_a_disc_are_neither_classes_nor_patients(tmp_path):
@@ -68,6 +82,7 @@ def test_the_folders_of_a_disc_are_neither_classes_nor_patients(tmp_path):
         for patient in range(2):
             name = f"{label}{patient}"
             save_series(tmp_path / label / f"DICOM/PA{patient}/SE1", volume(2 * number + patient, 2), name)
+        save_all(tmp_path / label, ["VIEWER/logo.png"])
         (tmp_path / label / "DICOMDIR").write_bytes(bytes(200))
     images = load_dataset(tmp_path).images
     assert images.groupby(["label", "patient"])["group"].first().to_dict() == {

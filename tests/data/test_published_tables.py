@@ -44,6 +44,7 @@ def read(tmp_path):
         "image,0,1,2,UNK\na,1.0,0.0,0.0,0.0\nb,0.0,0.0,1.0,0.0\nc,1.0,0.0,0.0,0.0\nd,0.0,1.0,0.0,0.0",
         "filename, male, 0, 1, 2\na, 1, 1, 0, 0\nb, 0, 0, 0, 1\nc, 1, 1, 0, 0\nd, 1, 0, 1, 0",
         "image,label,dose (µGy)\na,0,5 µ\nb,2,\nc,0,\nd,1,".encode("cp1252"),
+        "image,severity,is_train,is_test\na,0,1,0\nb,2,0,1\nc,0,1,0\nd,1,1,0",
         "scan,file,label\n7,a.png,0\n8,b.png,2\n9,c.png,0\n10,d.png,1",
         "image,key,label\nfrontal,a,0\nlateral,b,2\nfrontal,c,0\nlateral,d,1",
     ],
@@ -86,6 +87,10 @@ def test_a_refusal_lists_every_column_and_the_option(read):
         (CHEXPERT, {"positive": "pleural effusion"}, "uncertain or not given in 1 rows.*row 5.*--uncertain"),
         (CHEXPERT, {"columns": {"label": "Pleural Effusion"}}, "--uncertain"),
         ("image,Mass\na,1\nb,0\nc,", {"positive": "Mass"}, "not given in 1 rows"),
+        ("image,biopsied,Mass\na,1,1\nb,0,0\nc,1,", {"columns": {"label": "Mass"}}, "not given in 1 rows"),
+        ("image,Mass\na,1\nb,0\nc,-1\nd,0", {}, "--uncertain"),
+        ("image,label\na,x\nb,y", {"uncertain": "skip"}, "--uncertain is for a finding"),
+        (CHEXPERT, {"positive": "Effusion"}, "--positive 'Pleural Effusion'"),
         ("image,Mass,Other\na,1,0\nb,2,1", {"positive": "Mass"}, "row 3: 'Mass' holds '2'"),
     ],
 )
@@ -100,6 +105,8 @@ def test_one_finding_against_the_rest(read):
     for choice, last in [("positive", [True]), ("negative", [False]), ("skip", [])]:
         labels = read(CHEXPERT, positive="Pleural Effusion", uncertain=choice)
         assert [label == "Pleural Effusion" for label in labels] == [False, True, False, *last]
+    rows = "image,class_name\na,Mass\na,Nodule\nb,Nodule\nb,Effusion\nc,Mass"
+    assert read(rows, positive="Mass") == ["Mass", "not Mass", "Mass"]
     assert read("image,label\na,x\nb,y\nc,z", positive="y") == ["x", "y", "z"]
 
 
@@ -120,6 +127,25 @@ def test_paths_that_begin_with_the_tables_own_folder_and_name_the_patient(tmp_pa
     (tmp_path / "renamed/train.csv").write_text("\n".join(["Path,label", *(f"CheXpert/{name},1" for name in names)]))
     table = qx.dataset(tmp_path / "renamed/train.csv", quiet=True).table
     assert table["patient"].tolist() == ["patient00000"] * 2 + ["patient00001"] * 2
+
+
+def test_row_numbers_and_missing_files_are_not_taken_for_other_images(tmp_path):
+    save_all(tmp_path, [f"{number}.png" for number in range(6)] + ["x/1.png", "a/x/2.png", "train/y.jpg", "jpeg/y.png"])
+    (tmp_path / "ids.csv").write_text(",id,label\n0,5,a\n1,4,b\n2,3,a\n3,9,b")
+    found = qx.inspect(tmp_path / "ids.csv", out=tmp_path / ".out", quiet=True).images
+    assert found["image"].tolist() == ["3", "4", "5", "9"]
+    (tmp_path / "paths.csv").write_text("image,label\na/x/2.png,a\nb/x/1.png,b")
+    with pytest.raises(qx.QuanvexError, match=r"b/x/1\.png: the file does not exist"):
+        qx.dataset(tmp_path / "paths.csv", quiet=True)
+    (tmp_path / "train.csv").write_text("image,label\ny,a")
+    assert qx.dataset(tmp_path / "train.csv", quiet=True).audited().images["path"][0].parent.name == "train"
+
+
+def test_the_splits_have_one_task_even_if_only_one_joins_findings(tmp_path):
+    save_all(tmp_path, [f"{split}/{name}.png" for split in ("train", "test") for name in "ab"])
+    (tmp_path / "train/labels.csv").write_text("image,label\na,Mass\nb,Nodule")
+    (tmp_path / "test/labels.csv").write_text("image,label\na,Mass|Nodule\nb,Nodule")
+    assert qx.dataset(tmp_path, positive="Mass", quiet=True).classes == ["Mass", "not Mass"]
 
 
 def test_both_eyes_are_one_patient(tmp_path):
@@ -162,5 +188,11 @@ def test_a_run_keeps_its_columns_and_its_finding(tmp_path, quick, command):
         (tmp_path / "second.csv").write_text("\n".join([header, rows[21], rows[23]]))
         scored = qx.evaluate(run.path, tmp_path / "second.csv", out=tmp_path / "scores", quiet=True).predictions
         assert scored[["patient", "label"]].to_numpy().tolist() == [["P21", "Mass"], ["P23", "not Mass"]]
+    (tmp_path / "second.csv").write_text("image,label\n21.png,1\n23.png,0")
+    scored = qx.evaluate(run.path, tmp_path / "second.csv", out=tmp_path / "scores", quiet=True).predictions
+    assert scored["label"].tolist() == ["Mass", "not Mass"]
+    (tmp_path / "second.csv").write_text("image,label\n21.png,Lung mass\n23.png,No Finding")
+    with pytest.raises(qx.QuanvexError, match="Unknown finding 'Mass'"):
+        qx.evaluate(run.path, tmp_path / "second.csv", out=tmp_path / "scores", quiet=True)
     assert command("predict", run.path, tmp_path / "first.csv", "--out", tmp_path / "answers.csv").ok
     assert "label=pathology" in command("inspect", tmp_path / "first.csv", "--column", "report", "--out", tmp_path).err

@@ -63,9 +63,12 @@ def test_labels_that_are_given_slice_by_slice_keep_the_image_as_the_unit(hospita
 
 def test_a_patient_of_two_classes_needs_a_stated_rule(tmp_path):
     save_all(tmp_path, ["clear/P1/1.png", "spot/P1/2.png", "clear/P2/1.png"])
+    with pytest.raises(qx.QuanvexError, match="P1 lie in several classes"):
+        samples_of(tmp_path, unit="patient", positive="spot")
+    (tmp_path / "labels.csv").write_text("image,label,patient\nclear/P1/1,clear,P1\nspot/P1/2,spot,P1\nP2/1,clear,P2")
     with pytest.raises(qx.QuanvexError, match=r"1 have images of several classes: P1.*--positive"):
         samples_of(tmp_path, unit="patient")
-    assert samples_of(tmp_path, unit="patient", positive="spot").table["label"].tolist() == ["spot", "clear"]
+    assert samples_of(tmp_path, unit="patient", positive="spot").table["label"].value_counts().tolist() == [1, 1]
 
 
 def test_a_patient_in_two_supplied_splits_is_tested(tmp_path):
@@ -83,7 +86,12 @@ def test_pictures_are_a_volume_by_a_tables_word_or_the_users(tmp_path):
     (tmp_path / "labels.csv").write_text("image,label\na/P1/t1,a")
     assert sizes(samples_of(tmp_path)) == {"a/P1/t1": 3}
     (tmp_path / "labels.csv").write_text("image,label,exam\nt1/1,a,X\nt2/1,a,X\nt2/2,a,Y")
-    assert list(sizes(samples_of(tmp_path, columns={"volume": "exam"})).values()) == [2, 1]
+    assert list(sizes(samples_of(tmp_path, columns={"volume": "exam"})).values()) == [1, 1, 1]
+    (tmp_path / "labels.csv").write_text(
+        "image,label,patient,volume_id,slice\nt1/1,a,P,X,3\nt2/1,a,P,X,1\nt2/2,a,P,X,2"
+    )
+    assert samples_of(tmp_path).images_of("")["image"].tolist() == ["t2/1", "t2/2", "t1/1"]
+    assert qx.dataset(qx.dataset(tmp_path).table).table["sample"].nunique() == 1
 
 
 @pytest.mark.parametrize("unit", ["volume", "patient"])

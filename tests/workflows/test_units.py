@@ -1,12 +1,13 @@
 """One prediction for each volume or patient, from training to every command that uses a run."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from scans import save, save_series, texture, volume
+from scans import save, save_all, save_series, texture, volume
 
 import quanvex as qx
 
@@ -95,7 +96,7 @@ def test_split_dataset_and_compare_have_the_runs_folds(run, volumes, quick, tmp_
     again = qx.train(tmp_path / "folds.csv", out=tmp_path / "run", **quick | {"folds": None})
     assert (again.unit, again.folds) == ("volume", run.folds)
     guesses = pd.DataFrame({"image": [f"P{number}" for number in range(24)], "predicted": "present"})
-    compared = qx.compare(data, {"ours": run, "guess": guesses}, out=tmp_path / "compared", quiet=True)
+    compared = qx.compare(data, {"ours": run, "guess": guesses}, by="Modality", out=tmp_path / "compared", quiet=True)
     ours, guess = (model.scores.accuracy.value for model in compared.result.field.models)
     assert (ours, guess) == (run.experiments[0].model.scores.accuracy.value, 0.5)
     with pytest.raises(qx.QuanvexError, match="--unit image"):
@@ -121,6 +122,19 @@ def test_a_model_of_patients_does_not_take_a_folder_of_strangers_for_one(phantom
         model.predict(phantoms.parent / "images")
     by_pattern = model.predict(phantoms.parent / "images", patient_pattern=r"(phantom\d+)_")
     np.testing.assert_allclose(by_pattern["p_ring"], model.predict(phantoms)["p_ring"], atol=1e-6)
+
+
+def test_patients_folders_are_found_at_any_depth(quick, tmp_path):
+    save_all(tmp_path / "data", [f"{'ab'[number % 2]}/P{number}/{name}.png" for number in range(8) for name in "12"])
+    model = qx.load(qx.train(tmp_path / "data", unit="patient", out=tmp_path / "run", **quick).path)
+    save_all(
+        tmp_path / "new", [f"March/Sick/{name}.png" for name in ("ann/1", "ann/2", "bob/visit1/1", "bob/visit2/1")]
+    )
+    answers = model.predict(tmp_path / "new")
+    assert [(Path(name).name, count) for name, count in answers[["image", "images"]].to_numpy()] == [
+        ("ann", 2),
+        ("bob", 2),
+    ]
 
 
 def test_a_radiograph_is_fused_with_a_whole_series(volumes, tiny_backbone, tmp_path):

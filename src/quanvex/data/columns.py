@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,15 +23,19 @@ from quanvex.data.labels import class_key
 from quanvex.data.locate import Locator
 from quanvex.data.sheets import Sheet, TableSource, padded, require_legible
 from quanvex.errors import QuanvexError, listing
+from quanvex.files import digest
 
 _TELLING_ROWS = 1000
 _ROWS_TO_LOOK_UP = 60
 _MOST_CLASSES = 30  # in a column that is the label by its content alone
 _MOST_LISTED = 100  # columns in a message
+_RIVAL_SHARE = 0.8  # of the images that the best column names
+_COUNTER = re.compile(r"(unnamed\d*|index|row|no|nr)?")
 _TRAIT = re.compile(r"(patient)?(age|sex|gender|weight|height|race|ethnicity|bmi|smok\w*)(years?|group|approx)?")
 _NO_LABEL = re.compile(
     r"(fe)?male|(site|hospital|cent(re|er)|institution|scanner|manufacturer|vendor|view|side|laterality|source|note"
     r"|comment|remark|mask|url|quality|position|slice|frame|index|unnamed\d*)s?(id|name|position)?|.*date|"
+    r"|(is|in)?(train|val|valid|test|left|right|frontal|lateral)(set)?"
 )
 
 
@@ -40,7 +45,7 @@ class LabelTable(NamedTuple):
     Attributes:
         table: Its header, and the column of each role.
         one_hot: The columns of which each row marks one, if they are the label.
-        findings: All columns of findings, if the label's column is one of those and is to be detected.
+        findings: If the label's column is a finding to detect, it and the other findings' that have empty cells.
         has_zeros: Whether those columns write an absent finding out.
         has_marks: Whether several columns hold nothing but marks such as 1 and 0.
         named: The roles that the user named, with their headings.
@@ -113,7 +118,7 @@ class _Columns:
         rows = Table(header.sheet, header.row, header.cells, {}).rows()
         self._rows = [padded(cells, len(header.cells)) for _, cells in islice(rows, _TELLING_ROWS)]
         self._roles, self._named = with_split_settled(header), dict[str, str]()
-        self._one_hot, self._findings = list[int](), list[int]()
+        self._one_hot, self._findings, self._has_zeros = list[int](), list[int](), False
         for role, heading in (labelling.earlier_columns | labelling.columns).items():
             self._take_named(role, heading)
 
@@ -126,6 +131,8 @@ class _Columns:
                 self._roles = {other: rivals for other, rivals in others.items() if rivals}
             self._roles[role] = [column]
         elif heading.strip().casefold() == NO_COLUMN:
+            if role not in self._labelling.columns and self._labelling.header != digest(self._header.cells):
+                return
             self._roles.pop(role, None)
         elif role == "label" and None not in several:
             self._one_hot = [place for place in several if place is not None]
@@ -144,9 +151,16 @@ class _Columns:
         if len(by_heading) == 1 and (not self._rows or any(map(self._locator.finds, self._cells(by_heading[0])))):
             return
         taken = {column for role in ("label", "split", "fold") for column in self._roles.get(role, [])}
-        counts = {column: self._images_named(column) for column in range(min(len(self._headings), _MOST_LISTED))}
-        most = max((count for column, count in counts.items() if column not in taken), default=(0, 0))
-        naming = [column for column, count in counts.items() if count == most and most[0] and column not in taken]
+        free = (column for column in range(min(len(self._headings), _MOST_LISTED)) if column not in taken)
+        counts = {column: count for column in free if (count := self._images_named(column))[0]}
+        # A column of row numbers may happen to name files.
+        counts = {
+            column: counts[column] for column in counts if not _COUNTER.fullmatch(plain(self._headings[column]))
+        } or counts
+        if any(files for _, files in counts.values()):
+            counts = {column: count for column, count in counts.items() if count[1]}
+        most = max((count for count, _ in counts.values()), default=0)
+        naming = [column for column, (count, _) in counts.items() if count >= _RIVAL_SHARE * most]
         naming = [column for column in naming if column in by_heading] or naming
         if len({tuple(map(tuple, map(self._locator.paths, self._cells(column)))) for column in naming}) == 1:
             naming = naming[:1]
@@ -162,23 +176,28 @@ class _Columns:
         label, positive = self._roles.get("label", []), self._labelling.positive
         marked = self._columns_of_marks()
         finding = None if positive is None else _column_headed(self._headings, positive)
-        if len(label) == 1 and label[0] in marked and len(marked) > 1 and self._is_doubtful(label[0]):
+        if not (label or "label" in self._named or finding is not None) and len(self._free_columns()) == 1:
+            label = self._columns_of_few_values()
+            if label:
+                self._roles["label"] = label
+        if len(label) == 1 and label[0] in marked and self._is_doubtful(label[0]):
             finding = label[0]
         elif "label" in self._named or (finding is not None and self._has_class(label, self._headings[finding])):
             return
         is_one_hot = len(marked) > 1 and all(self._marks_one(row, marked) for row in self._rows)
         if finding is not None and not (is_one_hot and len(marked) == 2):
-            self._roles["label"], self._findings = [finding], sorted({finding, *marked})
+            with_gaps = [column for column in marked if "" in self._values(column)]
+            self._roles["label"], self._findings = [finding], sorted({finding, *with_gaps})
+            self._has_zeros = any(ABSENT in map(mark_of, self._values(column)) for column in {finding, *marked})
         elif label:
             return
         elif is_one_hot:
             self._one_hot = marked
-        elif len(few := self._columns_of_few_values()) == 1:
-            self._roles["label"] = few
         elif required:
             advice = "Name it with --column label=HEADING."
             if len(marked) > 1:
-                example = shlex.quote(positive or self._headings[marked[0]])
+                headings = [self._headings[column] for column in marked]
+                example = shlex.quote((get_close_matches(positive or "", headings, cutoff=0.5) or headings)[0])
                 advice += f" To detect a finding that has a column of its own, give its heading: --positive {example}."
             raise self._refusal("has no column that is plainly the label", advice)
 
@@ -197,10 +216,9 @@ class _Columns:
                     choice = shlex.quote(f"patient={heading}")
                     advice = f"If it is, give --column {choice}. If no column is, give --column patient=none."
                     raise self._refusal(f"has the column {heading!r}, which may be the patient's ID", advice)
-        has_zeros = any(mark_of(row[column]) == ABSENT for row in self._rows for column in self._findings)
         table = Table(self._header.sheet, self._header.row, self._header.cells, columns)
         return LabelTable(
-            table, self._one_hot, self._findings, has_zeros, len(self._columns_of_marks()) > 1, self._named
+            table, self._one_hot, self._findings, self._has_zeros, len(self._columns_of_marks()) > 1, self._named
         )
 
     def _cells(self, column: int) -> list[str]:
@@ -233,15 +251,16 @@ class _Columns:
         return [column for column in self._free_columns() if all(mark_of(row[column]) for row in self._rows)]
 
     def _columns_of_few_values(self) -> list[int]:
-        """Return the free column, if there is just one and its values repeat as classes do."""
-        free = self._free_columns()
-        if len(free) == 1 and len(self._values(free[0])) <= min(_MOST_CLASSES, max(2, len(self._rows) - 1)):
-            return free
-        return []
+        """Return the free columns whose values repeat as classes do."""
+        most = min(_MOST_CLASSES, max(2, len(self._rows) - 1))
+        return [column for column in self._free_columns() if len(self._values(column)) <= most]
 
     def _is_doubtful(self, column: int) -> bool:
-        """Say whether a column that the user calls the label is a finding with gaps, as CheXpert's are."""
-        return "label" in self._named and bool({UNCERTAIN, BLANK} & set(map(mark_of, self._values(column))))
+        """Say whether the label's column is a finding with gaps, as in CheXpert. Under `label`, -1 may be a class."""
+        marks = set(map(mark_of, self._values(column)))
+        is_plain_label = "label" in self._header.columns and column in self._header.columns["label"]
+        has_gaps = BLANK in marks or {UNCERTAIN, ABSENT} <= marks
+        return has_gaps and (self._labelling.uncertain is not None or not is_plain_label)
 
     def _has_class(self, label: Sequence[int], name: str) -> bool:
         return any(class_key(name) in map(class_key, self._values(column)) for column in label)

@@ -1,6 +1,7 @@
 """Labels that are spread over several columns, and images that have several findings."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -42,16 +43,28 @@ def one_hot_label(headings: Sequence[str], cells: Sequence[str], place: str) -> 
 
 
 def mark_in_column(heading: str, cell: str, other_findings: Sequence[str], place: str, *, has_zeros: bool) -> str:
-    """Return `PRESENT`, `ABSENT` or `UNCERTAIN` for a finding that has a column of its own.
+    """Return the mark of a finding that has a column of its own.
 
-    An empty cell means that the finding was not mentioned, if the row has others or the table writes no zeros.
+    An empty cell stays `BLANK` if it means that the finding was not mentioned: where the table writes no zeros, or
+    the row has an entry among `other_findings`, which are the columns that have empty cells too.
     """
     mark = mark_of(cell)
     if mark is None:
         raise QuanvexError(f"{place}: {heading!r} holds {cell!r}, but a finding is 1, 0, -1 for uncertain, or empty.")
     if mark != BLANK:
         return mark
-    return ABSENT if not has_zeros or any(map(tidy, other_findings)) else UNCERTAIN
+    return BLANK if not has_zeros or any(map(tidy, other_findings)) else UNCERTAIN
+
+
+def with_rows_joined(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Give an image that has a row for each of its findings all of them, as in `Effusion|Mass`, in each row."""
+    labels = defaultdict(set)
+    for entry in entries:
+        labels[entry.path, entry.frame].add(entry.label)
+    # One such image, or two classes, more likely show a mistake.
+    if sum(len(own) > 1 for own in labels.values()) < 2 or len(set().union(*labels.values())) < 3:
+        return entries
+    return [replace(entry, label="|".join(sorted(labels[entry.path, entry.frame]))) for entry in entries]
 
 
 def joins_findings(entries: Sequence[Entry]) -> bool:
@@ -61,10 +74,13 @@ def joins_findings(entries: Sequence[Entry]) -> bool:
 
 def marks_in_labels(entries: Sequence[Entry], finding: str, *, must_occur: bool) -> tuple[str, list[str]]:
     """Return a finding as labels such as `Effusion|Mass` spell it, and what each entry's label says of it."""
-    findings = {label: re.split(r"\s*[|;,]\s*", label.strip("[]")) for label in {entry.label for entry in entries}}
+    labels = {entry.label for entry in entries}
+    if all(map(mark_of, labels)):
+        return finding, [str(mark_of(entry.label)) for entry in entries]
+    findings = {label: re.split(r"\s*[|;,]\s*", label.strip("[]")) for label in labels}
     spellings = {class_key(name): name.strip("'\"") for label in sorted(findings) for name in findings[label]}
     key = class_key(finding)
-    if must_occur and key not in spellings:
+    if must_occur and spellings.keys().isdisjoint([key, class_key(rest_of(finding))]):
         raise unknown("finding", finding, sorted(spellings.values()))
     marks = {}
     for label, names in findings.items():
@@ -74,7 +90,7 @@ def marks_in_labels(entries: Sequence[Entry], finding: str, *, must_occur: bool)
             marks[label] = UNCERTAIN
         else:
             marks[label] = ABSENT
-    return spellings.get(key, finding) if must_occur else finding, [marks[entry.label] for entry in entries]
+    return spellings.get(key, finding), [marks[entry.label] for entry in entries]
 
 
 def against_the_rest(
@@ -87,8 +103,10 @@ def against_the_rest(
             f"{finding!r} is uncertain or not given in {len(unsure):,} rows of the table: {listing(unsure, 5)}. Say "
             "what they count as, with --uncertain positive, --uncertain negative or --uncertain skip."
         )
-    classes = {PRESENT: finding, ABSENT: rest_of(finding)}
+    classes = {PRESENT: finding, ABSENT: rest_of(finding), BLANK: rest_of(finding)}
     notes = [f"The task is the finding {finding} against all images without it."]
+    if blank := {entry.origin for entry, mark in zip(entries, marks, strict=True) if mark == BLANK}:
+        notes.append(f"{len(blank):,} rows in which its cell is empty count as without it.")
     if unsure and uncertain == "skip":
         notes.append(f"{len(unsure):,} rows in which it is uncertain were left out.")
     elif unsure:

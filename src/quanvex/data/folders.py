@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from quanvex.data.entries import Entry, Listing
 from quanvex.data.layouts import Chain, read_layout
 from quanvex.data.masks import find_masks
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, listing
 from quanvex.images import ImageError, content_digest, header_beside, is_image
 
 DICOMDIR = "DICOMDIR"  # the index of a disc
@@ -19,6 +19,7 @@ _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume I
 _IMAGE_NAME = re.compile(
     r".*\.(png|jpe?g|tiff?|bmp|webp|hei[cf]|avif|gif|dcm|dicom|ima|nii|jp2|p[gp]m|nrrd|mha)(\.gz)?", re.IGNORECASE
 )
+_BESIDE_A_DISCS_SCANS = re.compile(r".*viewer.*|ihe_pdi|html?|web|help|resources?|plugins?|.*\.app", re.IGNORECASE)
 _DEEPEST_TWIN = 3  # folders below the root
 
 
@@ -32,7 +33,9 @@ def walk(root: Path) -> Iterator[Path]:
         here = Path(folder)
         if folders:
             ancestors = {path.resolve() for path in [here, *here.parents]}  # A link to one of these would be a loop.
-            wanted = (name for name in folders if not _LITTER.fullmatch(name))
+            wanted = [name for name in folders if not _LITTER.fullmatch(name)]
+            if DICOMDIR in map(str.upper, files):
+                wanted = [name for name in wanted if not _BESIDE_A_DISCS_SCANS.fullmatch(name)]
             folders[:] = sorted(name for name in wanted if (here / name).resolve() not in ancestors)
         yield from (here / name for name in sorted(files) if not _LITTER.fullmatch(name))
 
@@ -85,8 +88,14 @@ def _without_nested_twins(names: dict[Path, PurePath]) -> dict[Path, PurePath]:
             by_folder[name.parts[:depth]].append(path)
     paths, twins = {name.parts: path for path, name in names.items()}, set()
     for folder, files in by_folder.items():
-        outer = (paths.get(folder[:-1] + names[path].parts[len(folder) :]) for path in files)
-        if all(twin and are_twins([path, twin]) for path, twin in zip(files, outer, strict=True)):
+        outer = {path: paths.get(folder[:-1] + names[path].parts[len(folder) :]) for path in files}
+        pairs = [[path, twin] for path, twin in outer.items() if twin]
+        if 2 * len(pairs) > len(files) and all(map(are_twins, pairs)):
+            if others := [names[path] for path, twin in outer.items() if not twin]:
+                raise QuanvexError(
+                    f"{'/'.join(folder)} repeats the folder above it, but also holds {listing(others, 3)}. Remove one "
+                    "of the two copies, or give the inner one as DATA."
+                )
             twins.update(files)
     return {path: name for path, name in names.items() if path not in twins}
 

@@ -21,7 +21,9 @@ class Labelling(BaseModel):
         positive: The class or the finding that the user named.
         is_finding: Whether the task is `positive` against the rest, since an image may have several findings.
         uncertain: What becomes of a row whose finding is uncertain.
-        earlier_columns: A stored run's `columns`, which count only where a table has those headings.
+        header: A hash of the table's headings.
+        earlier_columns: A stored run's `columns`, which count only where a table has those headings. That no column
+            has a role counts only for a table with the same `header`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -30,6 +32,7 @@ class Labelling(BaseModel):
     positive: str | None = None
     is_finding: bool = False
     uncertain: Uncertain | None = None
+    header: str = ""
     earlier_columns: dict[str, str] = Field(default={}, exclude=True)
 
     @classmethod
@@ -52,5 +55,6 @@ class Labelling(BaseModel):
             positive=self.positive or (stored.positive if stored.is_finding else None),
             is_finding=stored.is_finding,
             uncertain=self.uncertain or stored.uncertain,
+            header=stored.header,
             earlier_columns=stored.columns,
         )

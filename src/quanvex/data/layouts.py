@@ -12,11 +12,20 @@ from typing import NamedTuple
 from quanvex.data.entries import split_named, tidy
 from quanvex.errors import QuanvexError, listing
 
-WRAPPER_WORDS = re.compile(
+_WRAPPER_WORDS = re.compile(
     r"images?|imgs?|pictures?|photos?|scans?|slices?|frames?|files?|data|dataset|cases?|class|all|raw|originals?|processed"
     r"|resized|cropped|png|jpe?g|tiff?|dicom|dcm|nifti"
 )
-_PATIENT = re.compile(r"(patient|participant|subject|subj?|case|pat|pt|p|id)[ _-]?\d+\w*|\d{3,}", re.IGNORECASE)
+# `pT1` is a tumour's stage.
+_PATIENT = re.compile(
+    r"(?!(?-i:pT))(patient|participant|subject|subj?|case|pat|pt|p|id)[ _-]?\d+\w*|\d{3,}", re.IGNORECASE
+)
+_SURELY_A_PATIENT = re.compile(r"(patient|participant|subject|subj?|case)[ _-]?\d+\w*|\d{3,}", re.IGNORECASE)
+_DIAGNOSIS = re.compile(
+    r".*(oma|osis|itis|plasia|pathy|tumou?r|cancer|cyst|grade|type|stage|invasive|situ|ductal|lobular|squamous|adeno|viral"
+    r"|bacterial|covid|benign|malignant|normal|healthy|positive|negative)s?(\b|_|\d).*|[01]",
+    re.IGNORECASE,
+)
 # The folders within one patient's have such names.
 _PART_OF_A_PATIENT = re.compile(
     r"(visit|study|exam|series|session|ses|scan|acq|run|day|week|month|year|time|acc|view|slice|img|image|st|se|sr|t|v|s)"
@@ -27,6 +36,7 @@ _PART_OF_A_PATIENT = re.compile(
 )
 _CONTROL = re.compile(r"controls?|ctrl|placebo|sham|reference|untreated", re.IGNORECASE)
 _MOST_SUBTYPES = 12  # of a class
+_LEAST_UNNAMED_PATIENTS = 24
 _LEAST_NUMBERED_PATIENTS = 12  # Fewer folders such as `1` or `grade_2` may be classes.
 
 Chain = tuple[str, ...]  # the folders from the root down to a file
@@ -62,7 +72,7 @@ def read_layout(root: Path, chains: Collection[Chain], classes: Collection[str])
     if _patients_come_first([level.folders for level in levels.values()], classes):
         for chain, (split, folders) in levels.items():
             levels[chain] = _Levels(split, (*folders[1:2], *folders[:1], *folders[2:]))
-        hints.append("The patients' folders lie above the class folders, and were read so.")
+        hints.append("The patients' folders lie above the class folders, and were read so. If not, give a label table.")
 
     subfolders_by_class = defaultdict(list)
     for _, folders in levels.values():
@@ -72,7 +82,10 @@ def read_layout(root: Path, chains: Collection[Chain], classes: Collection[str])
     with_subtypes = {label for label, found in below.items() if label and _has_subtypes(found)}
     if with_subtypes:
         subtypes = sorted({chain[0] for label in with_subtypes for chain in below[label]})
-        hints.append(f"The folders {listing(subtypes, 4)} were read as subtypes, and those in them as patients.")
+        hints.append(
+            f"The folders {listing(subtypes, 4)} were read as subtypes, and those in them as patients. "
+            "If not, give --patient-pattern."
+        )
 
     places = {}
     for chain, (split, folders) in levels.items():
@@ -143,24 +156,38 @@ def _patients_come_first(chains: Sequence[Chain], classes: Collection[str]) -> b
     first, second = ({chain[depth] for chain in inner} for depth in (0, 1))
     if first & set(classes) or second <= set(classes):
         return not first & set(classes)
-    is_many = _are_patients(first) or len(first) >= max(2 * _LEAST_NUMBERED_PATIENTS, 4 * len(second))
+    is_many = all(map(_SURELY_A_PATIENT.fullmatch, first)) or len(first) >= max(
+        _LEAST_UNNAMED_PATIENTS, 4 * len(second)
+    )
+    if all(re.search(r"\d", name) and not _DIAGNOSIS.fullmatch(name) for name in first):
+        is_many |= len(first) >= _LEAST_NUMBERED_PATIENTS or any(map(_DIAGNOSIS.fullmatch, second))
     are_visits = any(map(_PART_OF_A_PATIENT.fullmatch, second)) or (all(map(str.isdigit, second)) and "0" not in second)
     return is_many and 1 < len(second) < len(first) and not are_visits
 
 
 def _has_subtypes(chains: Sequence[Chain]) -> bool:
-    """Say whether a class's few subfolders each hold further ones that are named as patients are, all differently."""
+    """Say whether a class's few subfolders hold patients' folders. In doubt they do not, which cannot leak."""
     if min(map(len, chains)) < 2:
         return False
     pairs = {chain[:2] for chain in chains}
     upper, lower = ({pair[depth] for pair in pairs} for depth in (0, 1))
-    if len(upper) > _MOST_SUBTYPES or any(map(_PATIENT.fullmatch, upper)):
+    if len(upper) > _MOST_SUBTYPES:
         return False
-    if all(_PATIENT.fullmatch(name) and not name.isdigit() for name in lower):
-        return True
-    are_ids = all(re.search(r"\d\d", name) and not _PART_OF_A_PATIENT.fullmatch(name) for name in lower)
+    if all(map(_DIAGNOSIS.fullmatch, upper)) and not any(map(str.isdigit, upper)):
+        return all(re.search(r"\d", name) and not _PART_OF_A_PATIENT.fullmatch(name) for name in lower)
     are_words = not any(re.search(r"\d", name) for name in upper)
-    return are_words and are_ids and len(lower) == len(pairs) >= 2 * len(upper)
+    are_patients = all(_PATIENT.fullmatch(name) and not name.isdigit() for name in lower)
+    return are_words and are_patients and len(lower) == len(pairs)
+
+
+def patients_folder(file: Path, given: Path) -> Path:
+    """Return the innermost folder of a file, from the `given` one down, that is no visit, series or the like."""
+    folder = file.parent
+    while folder != given and (
+        _PART_OF_A_PATIENT.fullmatch(folder.name) or _WRAPPER_WORDS.fullmatch(folder.name.lower())
+    ):
+        folder = folder.parent
+    return folder
 
 
 def _count_wrappers(subfolders_by_class: Mapping[str, list[Chain]]) -> dict[str, int]:
@@ -180,7 +207,7 @@ def _count_wrappers(subfolders_by_class: Mapping[str, list[Chain]]) -> dict[str,
         if any(map(str.isdigit, folder)):  # As in `grade_1/case_1`, unless the class's folder lies in itself.
             return folder.casefold() == label.casefold() and not label.isdigit()
         words = set(re.findall(r"[^\W_]+", folder.casefold())) - set(re.findall(r"[^\W_]+", label.casefold()))
-        return all(map(WRAPPER_WORDS.fullmatch, words))
+        return all(map(_WRAPPER_WORDS.fullmatch, words))
 
     counts = {"": 0}
     for label, chain in chains.items():

@@ -11,7 +11,7 @@ import pandas as pd
 from quanvex.data.aliases import families, roboflow_sources
 from quanvex.data.by_products import by_products, left_out_note
 from quanvex.data.dataset import Dataset
-from quanvex.data.entries import Listing, natural_order, one_spelling
+from quanvex.data.entries import Listing, natural_order, one_spelling, tidy
 from quanvex.data.groups import codes, copy_sets, groups, joined
 from quanvex.data.labelling import Labelling
 from quanvex.data.labels import settle_labels
@@ -20,6 +20,7 @@ from quanvex.data.positive import place_of_class
 from quanvex.data.reading import Reading, Unit, checked_unit, choose_reading
 from quanvex.data.sources import DataSource, HoldsDataset, read_source
 from quanvex.data.survey import OK, list_images, read_thumbnails
+from quanvex.data.tables import columns_of
 from quanvex.data.volumes import (
     arranged,
     blank_slices,
@@ -133,6 +134,9 @@ def _labelled_scans(
             f"The table has a column {source.slice_column!r}, but its rows name whole volumes. Write each slice as "
             "file#index in the image column, counted from 0. If each label is its whole volume's, remove that column."
         )
+    if source.slice_column and images["volume_id"].any():
+        numbers = columns_of(source.tables, [tidy(source.slice_column)]).iloc[:, 0].reindex(images["origin"])
+        images["instance_number"] = pd.to_numeric(numbers.str.replace(",", "."), errors="coerce").fillna(0).to_numpy()
     for column in ("patient", "fold", "modality", "case", "volume_id"):
         images[column] = one_spelling(images[column])
     if not is_format_1:
@@ -181,6 +185,13 @@ def _settle_samples(images: pd.DataFrame, unit: Unit, positive: str | None, note
 
     if (mixed := differing("label")).any():
         classes, count = sorted(set(images["label"]) - {""}), samples[mixed].nunique()
+        of_folders = images[mixed & (images["stand_in"] == "folder") & (images["origin"] == "")]
+        paths = zip(of_folders["file"], of_folders["label"], of_folders["series"], strict=True)
+        if any(file.find(f"{label}/") < file.find(f"{folder}/") for file, label, folder in paths):
+            raise QuanvexError(
+                f"The folders {listing(samples[mixed].unique(), 5)} lie in several classes. If each is one person, "
+                "give a label table with a column patient. If they are different people, give them different names."
+            )
         if positive is None or len(classes) != 2:
             advice = "name the class that any one image gives the whole with --positive" if len(classes) == 2 else ""
             raise QuanvexError(

@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from quanvex.data.entries import Entry
+from quanvex.data.entries import Entry, split_named
 from quanvex.data.folders import DICOMDIR, are_twins, image_files, seems_image, walk
 from quanvex.errors import QuanvexError, listing
 from quanvex.images import header_beside, split_frame
@@ -20,8 +20,10 @@ _LONGEST_PATH = 1000  # characters
 class Locator:
     """Looks up the names in one table, relative to `root`, the table's folder."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, table: str = "") -> None:
+        """Of several files that fit a name, the one in the folder that is called as the `table` is meant."""
+        self._root, self._tables_folder = root, root / table if table else None
+        self._has_one_first_folder = True
         self._old_root = ""  # See `follow_move`.
 
     def follow_move(self, written: list[str]) -> str:
@@ -29,6 +31,7 @@ class Locator:
 
         Returns the folder that the table's folder stands in for, or "" if there was no such move.
         """
+        self._has_one_first_folder = len({_with_slashes(name).partition("/")[0] for name in written}) == 1
         names = [split_frame(_with_slashes(name))[0] for name in written if _ABSOLUTE.match(name)]
         if not names or any(map(os.path.lexists, names)):
             return ""
@@ -56,8 +59,14 @@ class Locator:
         `facts` are further fields of each `Entry`, and must include its `origin`.
         """
         name, frame, matches = self._matches(written)
+        in_tables_folder = [path for path in matches if self._tables_folder in path.parents]
+        if len(in_tables_folder) == 1:
+            matches = in_tables_folder
         if len(matches) > 1 and not are_twins(matches):
-            raise QuanvexError(f"{written!r} in {facts['origin']} could be {listing(matches)}. Give its path.")
+            raise QuanvexError(
+                f"{written!r} in {facts['origin']} could be {listing(matches)}. Give its path. If you list several of "
+                "one person, add a column patient."
+            )
         path = matches[0] if matches else self._path_of(name)
         files = image_files(path) if os.path.isdir(path) else []  # noqa: PTH112 - pathlib's raises on a long name
         if not files:
@@ -76,9 +85,8 @@ class Locator:
             return name, frame, [path.parent if path.name.upper() == DICOMDIR else header_beside(path) or path]
         # Published paths often begin with the name that the table's own folder had.
         first, _, rest = name.partition("/")
-        names_the_root = first == self._root.absolute().name or (
-            "/" in rest and not os.path.lexists(self._root / first)
-        )
+        is_renamed = self._has_one_first_folder and "/" in rest and not os.path.lexists(self._root / first)
+        names_the_root = first == self._root.absolute().name or (is_renamed and not split_named(first))
         if rest and names_the_root and not _ABSOLUTE.match(name) and os.path.lexists(self._root / rest):
             return name, frame, [self._root / rest]
         found = self._index.get(_caseless(name), [])

@@ -15,7 +15,7 @@ from quanvex.data.columns import find_label_table
 from quanvex.data.entries import Entry, Listing
 from quanvex.data.folders import DICOMDIR, children, read_folders, seems_image
 from quanvex.data.in_memory import read_arrays
-from quanvex.data.labelling import Labelling
+from quanvex.data.labelling import NO_COLUMN, Labelling
 from quanvex.data.labels import class_key
 from quanvex.data.layouts import split_folders
 from quanvex.data.locate import Locator
@@ -50,8 +50,10 @@ def read_source(
     """List the images that DATA names. `classes` are a stored run's. Unless `labelled`, a table needs no labels."""
     labelling = labelling or Labelling()
     found = _listed(data, reporter, labelling, classes, labelled=labelled)
-    if labelling.columns and not found.tables:
+    if set(labelling.columns.values()) - {NO_COLUMN} and not found.tables:
         raise QuanvexError("--column names a column of a label table, and DATA is none. Give the table as DATA.")
+    if labelling.uncertain and not (found.labelling.is_finding or labelling.is_finding):
+        raise QuanvexError("--uncertain is for a finding that a label table marks. Name that with --positive.")
     return found
 
 
@@ -131,11 +133,17 @@ def _has_labels(file: Path, labelling: Labelling) -> bool:
 
 def _read_split_tables(root: Path, splits: dict[Path, str], labelling: Labelling) -> Listing:
     """Join the tables of the splits into one listing."""
-    joined = Listing([], root=root)
-    for file, split in sorted(splits.items(), key=lambda pair: pair[1] != "train"):
-        folder = "" if file.parent == root else f"{file.parent.name}/"
-        part = read_table(file, labelling, prefix=f"{folder}{file.name}, ")
-        labelling = labelling.after(part.labelling)  # A small split may happen to have one finding an image.
+    folders = {file: "" if file.parent == root else f"{file.parent.name}/" for file in splits}
+
+    def read(labelling: Labelling) -> dict[Path, Listing]:
+        return {file: read_table(file, labelling, prefix=f"{folder}{file.name}, ") for file, folder in folders.items()}
+
+    joined, parts = Listing([], root=root), read(labelling)
+    with_findings = [part.labelling for part in parts.values() if part.labelling.is_finding]
+    if 0 < len(with_findings) < len(parts):  # A small split may happen to have one finding an image.
+        parts = read(labelling.after(with_findings[0]))
+    for file, part in parts.items():
+        folder, split = folders[file], splits[file]
         for entry in part.entries:
             name = entry.name if entry.name.startswith(folder) else folder + entry.name
             joined.entries.append(replace(entry, name=name, split=entry.split or split))
@@ -193,8 +201,11 @@ def _has_other_classes(file: Path, source: Listing) -> bool:
     """Say whether a table sorts the images otherwise than their folders do. Other names for the classes are fine."""
     try:
         entries = read_table(file, labelled=False).entries
-    except QuanvexError:
-        return False
+    except QuanvexError:  # Its names may each fit several files. Then only its labels can be compared.
+        found = find_label_table(TableSource.of(file), Locator(file.parent), Labelling(), labelled=False)
+        column = found.table.columns.get("label")
+        labels = {class_key(cells[column]) for _, cells in found.table.rows()} if column is not None else set()
+        return bool(labels) and labels.isdisjoint(class_key(entry.label) for entry in source.entries)
     folders = {entry.path: entry.label for entry in source.entries if entry.label}
     pairs = {
         (folders[entry.path], class_key(entry.label)) for entry in entries if entry.label and entry.path in folders

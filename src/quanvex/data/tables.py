@@ -11,13 +11,22 @@ import pandas as pd
 
 from quanvex.data.columns import LabelTable, find_label_table
 from quanvex.data.entries import Listing, split_named, tidy
-from quanvex.data.findings import against_the_rest, joins_findings, mark_in_column, marks_in_labels, one_hot_label
+from quanvex.data.findings import (
+    against_the_rest,
+    joins_findings,
+    mark_in_column,
+    marks_in_labels,
+    one_hot_label,
+    with_rows_joined,
+)
 from quanvex.data.headings import Table, plain
 from quanvex.data.labelling import Labelling
+from quanvex.data.labels import class_key
 from quanvex.data.locate import Locator
 from quanvex.data.masks import find_masks
 from quanvex.data.sheets import TableSource, padded, require_legible
 from quanvex.errors import QuanvexError, listing
+from quanvex.files import digest
 
 MAX_ROWS = 1_000_000  # that differ in a column which is read
 
@@ -32,7 +41,7 @@ def read_table(
 ) -> Listing:
     """List a table's entries. Image paths are relative to its folder, and each entry's origin begins with `prefix`."""
     source, labelling = TableSource.of(given), labelling or Labelling()
-    locator = Locator(source.root)
+    locator = Locator(source.root, Path(source.name).stem)
     found = find_label_table(source, locator, labelling, labelled=labelled)
     table, rows = found.table, _distinct_rows(source, found, locator)
     roles = [*table.columns, "label"] if found.one_hot else list(table.columns)
@@ -55,21 +64,28 @@ def read_table(
     if moved_from:
         listed.hints.append(f"Nothing is left in {moved_from}, so the same files beside the table are read.")
     listed.slice_column = next((heading for heading in _unused(found) if _SLICE.fullmatch(plain(heading))), "")
-    listed.labelling = Labelling(columns=found.named, uncertain=labelling.uncertain)
+    listed.labelling = Labelling(columns=found.named, uncertain=labelling.uncertain, header=digest(table.header))
     if "label" in roles:
-        _pick_finding(listed, found, labelling)
+        _pick_finding(listed, found, labelling, is_one_split=bool(prefix))
     return without_masks(listed)
 
 
-def _pick_finding(listed: Listing, found: LabelTable, labelling: Labelling) -> None:
+def _pick_finding(listed: Listing, found: LabelTable, labelling: Labelling, *, is_one_split: bool) -> None:
     """Make the task one finding against the rest, if an image may have several and the user has named one."""
     if found.findings:
         finding = tidy(found.table.header[found.table.columns["label"]])
         marks = [entry.label for entry in listed.entries]
-    elif labelling.positive and (labelling.is_finding or joins_findings(listed.entries)):
-        finding, marks = marks_in_labels(listed.entries, labelling.positive, must_occur=not labelling.is_finding)
+    elif labelling.positive:
+        entries = with_rows_joined(listed.entries)
+        if not (labelling.is_finding or joins_findings(entries)):
+            return
+        finding, marks = marks_in_labels(
+            entries, labelling.positive, must_occur=not (is_one_split and labelling.is_finding)
+        )
     else:
         return
+    if labelling.is_finding and labelling.positive and class_key(finding) == class_key(labelling.positive):
+        finding = labelling.positive
     listed.entries, notes = against_the_rest(listed.entries, marks, finding, labelling.uncertain)
     listed.notes += notes
     listed.labelling = listed.labelling.model_copy(update={"positive": finding, "is_finding": True})

@@ -21,7 +21,7 @@ def name_volumes(images: pd.DataFrame, *, by_folder: bool) -> pd.Series:
     """Return the name of each image's volume, or "" for an image that stands alone.
 
     A volume is a file of several frames, a table's `volume`, a DICOM series, or the folder that a table's row names.
-    `by_folder` adds a patient's innermost folders, and a table's cases.
+    `by_folder` adds a patient's innermost folders.
     """
     folders = images["file"].map(_folder_of)
     owner = images["patient"] + "\0" + images["series"] + "\0" + images["modality"] + "\0"
@@ -29,12 +29,12 @@ def name_volumes(images: pd.DataFrame, *, by_folder: bool) -> pd.Series:
     keys = np.select(
         [images["volume_id"] != "", images["volume_name"] != "", images["header_series"] != "", in_a_folder],
         [
-            "table" + owner + images["volume_id"],
+            "table" + owner + images["volume_id"] + "\0" + folders.where(images["stand_in"] == "volume", ""),
             "",
             "series" + owner + images["study"] + "\0" + images["header_series"],
             "folder" + owner + folders,
         ],
-        ("case" + owner + images["case"]).where(by_folder & (images["case"] != ""), ""),
+        "",
     )
     stacked = pd.DataFrame({"key": keys, "folder": folders, "image": images["image"]})
     stacked["is_alone"] = stacked.groupby("folder")["key"].transform("nunique") == 1

@@ -44,7 +44,8 @@ def read_frames(path: Path, kind: str, frames: Sequence[int], window: Window | N
 def _slices(path: Path) -> np.ndarray:
     """Return a view of the array as (frames, H, W) or (frames, H, W, 3).
 
-    A last axis of 3 or 4 holds colours. Slices run along the first axis, or the last if the other two are equal.
+    A last axis of 3 or 4 holds colours. Slices run along the first axis, or along the last if the other two are equal
+    or both over twice as long.
     """
     array = np.load(path, mmap_mode="r")
     if not holds_image(path):
@@ -58,7 +59,7 @@ def _slices(path: Path) -> np.ndarray:
         raise ImageError(f"the array has the shape {array.shape}; save one picture or one volume in each file")
     if axes == 2:
         slices = slices[None]
-    elif slices.shape[0] == slices.shape[1] != slices.shape[2]:
+    elif slices.shape[0] == slices.shape[1] != slices.shape[2] or 2 * slices.shape[2] < min(slices.shape[:2]):
         slices = np.moveaxis(slices, 2, 0)
     check_size(slices.shape[2], slices.shape[1], len(slices))
     return slices

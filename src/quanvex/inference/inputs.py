@@ -13,11 +13,11 @@ from quanvex.data import thumbnails
 from quanvex.data.by_products import by_products
 from quanvex.data.cache import shards
 from quanvex.data.decoding import decode_in_parallel, frames_of
-from quanvex.data.entries import Entry, Listing, natural_order, split_named
+from quanvex.data.entries import Entry, Listing, natural_order
 from quanvex.data.folders import DICOMDIR, image_files
 from quanvex.data.in_memory import read_arrays
 from quanvex.data.labelling import NO_COLUMN, Labelling
-from quanvex.data.layouts import WRAPPER_WORDS
+from quanvex.data.layouts import patients_folder
 from quanvex.data.loading import DataOptions
 from quanvex.data.masks import find_masks
 from quanvex.data.patients import assign_patients
@@ -41,9 +41,7 @@ def list_scans(sources: Sequence[Images], saved: SavedModel, options: DataOption
     """List the images for a model in order, each with its `sample`. A named file that is no scan keeps its row."""
     modalities = list(dict.fromkeys(branch.modality for branch in saved.plan.branches))
     reading = saved.reading.as_unit(options.unit)
-    labelling = Labelling(
-        columns=options.labelling.columns, earlier_columns=saved.labelling.columns | {"label": NO_COLUMN}
-    )
+    labelling = Labelling(columns=options.labelling.columns | {"label": NO_COLUMN}).after(saved.labelling)
     found, named = Listing([]), dict[Path, str]()
     for source in sources:
         if isinstance(source, np.ndarray | Tensor):
@@ -51,7 +49,7 @@ def list_scans(sources: Sequence[Images], saved: SavedModel, options: DataOption
             continue
         if not isinstance(source, str | os.PathLike | pd.DataFrame):
             raise QuanvexError(f"predict takes paths, a DataFrame or an array, but got a {type(source).__name__}.")
-        listed = _listed(source, modalities, labelling, saved.classes if reading.by_folder else None)
+        listed = _listed(source, modalities, labelling, by_folder=reading.by_folder)
         if listed:
             found.entries += listed.entries
             found.omissions += listed.omissions
@@ -79,7 +77,7 @@ def list_scans(sources: Sequence[Images], saved: SavedModel, options: DataOption
         reporter.say(f"Note: {line}")
     images = images[kept].reset_index(drop=True)
     if reading.unit != "image" or len(modalities) > 1:
-        images["patient"] = assign_patients(images, options.patient_pattern).ids
+        images["patient"], images["stand_in"], _ = assign_patients(images, options.patient_pattern)
     return _with_samples(images, reading, reporter)
 
 
@@ -98,6 +96,8 @@ def _with_samples(images: pd.DataFrame, reading: Reading, reporter: Reporter) ->
             f"This model gives each patient one answer, but {unowned.sum():,} images have no patient ID. Give a table "
             "with the column patient, or --patient-pattern. For an answer for each image, give --unit image."
         )
+    if reading.unit == "patient" and (folders := images["patient"][images["stand_in"] == "folder"].nunique()):
+        reporter.say(f"Note: {folders:,} folders were each taken for one patient. If not, give --patient-pattern.")
     if reading.unit == "volume" and is_alone.any():
         reporter.say(f"Note: {is_alone.sum():,} images belong to no volume, so each gets an answer of its own.")
     is_blank = np.zeros(len(images), bool)
@@ -109,9 +109,9 @@ def _with_samples(images: pd.DataFrame, reading: Reading, reporter: Reporter) ->
 
 
 def _listed(
-    name: Source | pd.DataFrame, modalities: list[str], labelling: Labelling, classes: list[str] | None
+    name: Source | pd.DataFrame, modalities: list[str], labelling: Labelling, *, by_folder: bool
 ) -> Listing | None:
-    """Return the images of a folder or a table, or None for an image. With `classes`, subfolders are patients."""
+    """Return the images of a folder or a table, or None for an image. `by_folder` takes folders for patients."""
     if isinstance(name, pd.DataFrame):
         return _of_table(name, modalities, labelling)
     path = Path(name).expanduser()
@@ -123,7 +123,7 @@ def _listed(
         files = sorted(image_files(path), key=lambda file: natural_order(str(file)))
         if not files:
             raise QuanvexError(f"{name} holds no image.")
-        owners = ["" if classes is None else _patient_folder(file, path, classes) for file in files]
+        owners = [patients_folder(file, path).as_posix() if by_folder else "" for file in files]
         entries = [Entry(file.as_posix(), file, series=owner) for file, owner in zip(files, owners, strict=True)]
         return without_masks(Listing(entries))
     if path.suffix.lower() not in _TABLE_SUFFIXES or is_image(path):
@@ -131,16 +131,6 @@ def _listed(
     if not path.exists():
         raise QuanvexError(f"{name} does not exist.")
     return _of_table(path, modalities, labelling)
-
-
-def _patient_folder(file: Path, given: Path, classes: list[str]) -> str:
-    """Return the first folder below the `given` one that is no class, split or wrapper, or else the file's own."""
-    folder = given
-    for name in file.parent.relative_to(given).parts:
-        folder /= name
-        if not (name in classes or split_named(name) or WRAPPER_WORDS.fullmatch(name.casefold())):
-            break
-    return folder.as_posix()
 
 
 def _of_table(source: Path | pd.DataFrame, modalities: list[str], labelling: Labelling) -> Listing:

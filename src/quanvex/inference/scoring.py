@@ -79,6 +79,10 @@ class Scorer:
             self._score_by_fold(Run.open(folder.path))
         else:
             advice = _UNRELATED if TRAINING_PATIENT in self.statuses else _HELD_OUT
+            if dataset.reading.unit != saved.reading.unit:
+                advice += (
+                    f" The run's own data can be scored only by {saved.reading.unit}, so leave --unit out for that."
+                )
             raise QuanvexError(f"Nothing is left to score. {' '.join(describe_left_out(self.left_out))} {advice}")
 
     @property

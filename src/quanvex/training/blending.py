@@ -62,8 +62,9 @@ class Blending(Descent):
             "on the training and validation data together, cut by group into six parts. The regression's penalty was "
             f"chosen by leaving parts out. {members} The experts' shares were "
             "those with the best AUC on the parts that were left out, as a median over bootstrap resamples of their "
-            "groups. The fewer samples of a class those had, the more the shares went to the regression alone, or if a "
-            "sample had several images to a quarter for the regression. Only those parts trained and calibrated the head"
+            "groups. The fewer samples of a class those had, the more the shares went to the regression alone, or if "
+            "a sample had several images to a quarter for the regression. Only those parts trained and calibrated the "
+            "head"
         )
 
     def fit(self, head: nn.Module, data: FoldData) -> History:

@@ -139,7 +139,7 @@ def compare(
             *(note for note in Audit(samples.dataset, named).notes() if note.outlives_the_splits),
         ],
         audited.reading.unit,
-        read_subgroups(audited, audited.images, named),
+        read_subgroups(samples.dataset, samples.table, named),
     )
     claim_folder(folder, _MARK)
     for earlier in sorted(folder.glob(f"{_EXPORTS}*.*")):  # They may show models that are no longer compared.

@@ -138,7 +138,7 @@ class Data(LabelledRows):
             **{name: images[name] for name in ("fold", "split", "modality", "case") if images[name].any()}
         )
         if self._audited.reading.unit != "image":
-            table["sample"] = images["sample"]
+            table["sample"], table["volume_id"] = images["sample"], images["volume_name"]
         if label_tables:
             others = columns_of(label_tables).reindex(images["origin"]).reset_index(drop=True)
             table = table.join(others.drop(columns=table.columns, errors="ignore").apply(_numbers_if_plain))
