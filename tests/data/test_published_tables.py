@@ -88,6 +88,7 @@ def test_a_refusal_lists_every_column_and_the_option(read):
         (CHEXPERT, {"columns": {"label": "Pleural Effusion"}}, "--uncertain"),
         ("image,Mass\na,1\nb,0\nc,", {"positive": "Mass"}, "not given in 1 rows"),
         ("image,biopsied,Mass\na,1,1\nb,0,0\nc,1,", {"columns": {"label": "Mass"}}, "not given in 1 rows"),
+        ("image,label,site\na,,x\nb,,y", {"positive": "Mass", "uncertain": "skip"}, "the label is empty"),
         ("image,Mass\na,1\nb,0\nc,-1\nd,0", {}, "--uncertain"),
         ("image,label\na,x\nb,y", {"uncertain": "skip"}, "--uncertain is for a finding"),
         (CHEXPERT, {"positive": "Effusion"}, "--positive 'Pleural Effusion'"),
@@ -101,6 +102,14 @@ def test_what_is_in_doubt_is_refused(read, text, options, message):
 
 def test_one_finding_against_the_rest(read):
     assert read(NIH, positive="effusion") == ["not Effusion", "Effusion", "not Effusion", "Effusion"]
+    for text in (
+        CHEXPERT.replace(",", ";").replace(".0", ",0"),
+        CHEXPERT.replace("1.0", "1.00E+00").replace("-", "\u2212"),
+    ):
+        assert read(text, positive="Pleural Effusion", uncertain="skip")[1:] == [
+            "Pleural Effusion",
+            "not Pleural Effusion",
+        ]
     assert read(CHEXPERT, positive="Edema") == ["not Edema", "Edema", "Edema", "not Edema"]
     for choice, last in [("positive", [True]), ("negative", [False]), ("skip", [])]:
         labels = read(CHEXPERT, positive="Pleural Effusion", uncertain=choice)

@@ -186,7 +186,7 @@ class _Columns:
             return
         is_one_hot = len(marked) > 1 and all(self._marks_one(row, marked) for row in self._rows)
         if finding is not None and not (is_one_hot and len(marked) == 2):
-            with_gaps = [column for column in marked if "" in self._values(column)]
+            with_gaps = [column for column in self._free_columns() if self._has_marks_and_gaps(column)]
             self._roles["label"], self._findings = [finding], sorted({finding, *with_gaps})
             self._has_zeros = any(ABSENT in map(mark_of, self._values(column)) for column in {finding, *marked})
         elif label:
@@ -259,8 +259,13 @@ class _Columns:
         """Say whether the label's column is a finding with gaps, as in CheXpert. Under `label`, -1 may be a class."""
         marks = set(map(mark_of, self._values(column)))
         is_plain_label = "label" in self._header.columns and column in self._header.columns["label"]
-        has_gaps = BLANK in marks or {UNCERTAIN, ABSENT} <= marks
+        has_gaps = {BLANK, PRESENT} <= marks or {UNCERTAIN, ABSENT} <= marks
         return has_gaps and (self._labelling.uncertain is not None or not is_plain_label)
+
+    def _has_marks_and_gaps(self, column: int) -> bool:
+        marks = [mark_of(row[column]) for row in self._rows]
+        filled = [mark for mark in marks if mark != BLANK]
+        return 0 < len(filled) < len(marks) and 2 * filled.count(None) <= len(filled)
 
     def _has_class(self, label: Sequence[int], name: str) -> bool:
         return any(class_key(name) in map(class_key, self._values(column)) for column in label)

@@ -1,11 +1,13 @@
 """Labels that are spread over several columns, and images that have several findings."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from quanvex.data.entries import Entry, spelling_key, tidy
+from quanvex.data.entries import Entry, tidy
 from quanvex.data.labelling import Uncertain
 from quanvex.data.labels import class_key, is_not_known, with_several_findings
 from quanvex.errors import QuanvexError, listing, unknown
@@ -15,14 +17,18 @@ PRESENT, ABSENT, UNCERTAIN, BLANK = "present", "absent", "uncertain", "blank"
 _MARKS = {
     **dict.fromkeys(["1", "true", "yes", "y", "x"], PRESENT),
     **dict.fromkeys(["0", "false", "no", "n"], ABSENT),
-    **dict.fromkeys(["-1", "\N{MINUS SIGN}1", "?", "u", "uncertain", "unknown", "na", "n/a", "nan"], UNCERTAIN),
+    **dict.fromkeys(["-1", "?", "u", "uncertain", "unknown", "na", "n/a", "nan"], UNCERTAIN),
     "": BLANK,
 }
 
 
+@functools.lru_cache(maxsize=4096)
 def mark_of(cell: str) -> str | None:
     """Return what a cell says of a finding, or None if it is no such mark."""
-    return _MARKS.get(cell) or _MARKS.get(spelling_key(tidy(cell)).replace("\N{MINUS SIGN}", "-"))
+    text = tidy(cell).casefold().replace("\N{MINUS SIGN}", "-")
+    with suppress(ValueError):
+        text = f"{float(text.replace(',', '.')):g}"
+    return _MARKS.get(text)
 
 
 def rest_of(finding: str) -> str:
