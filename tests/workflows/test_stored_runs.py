@@ -197,3 +197,14 @@ def test_a_run_of_format_5_predicts_the_same_and_resumes(tmp_path):
             qx.train(tmp_path / "scans", model=tmp_path / model, name=name, settings={"epochs": 1}, **options).tasks
             == 0
         )
+
+
+@pytest.mark.parametrize("unit", ["volume", "patient"])
+def test_a_run_of_format_6_predicts_the_same_and_resumes(unit, tmp_path):
+    """It has volumes with a blank slice, named columns, one finding among several, and subgroups."""
+    shutil.unpack_archive(STORED / "format-6.tar.xz", tmp_path, filter="data")
+    found = qx.load(tmp_path / unit).predict(tmp_path / "scans/labels.csv")
+    pd.testing.assert_frame_equal(found, pd.read_csv(tmp_path / f"{unit}.csv"), check_dtype=False, atol=1e-4)
+    assert qx.Run.open(tmp_path / unit).by == {"volume": ["site"], "patient": []}[unit]
+    options = {"folds": 2, "seeds": [0], "settings": {"epochs": 30, "learning_rate": 0.05}, "dry_run": True}
+    assert qx.train(tmp_path / "scans", model=tmp_path / "small.py", out=tmp_path / unit, **options).tasks == 0
