@@ -3,13 +3,12 @@ import pandas as pd
 import pytest
 import torch
 from scans import save, texture
+from scipy.special import expit
 from sklearn.metrics import accuracy_score, recall_score
 
 import quanvex as qx
-from quanvex.analysis.truncation import gradients_at
-from quanvex.papers.findings import FAILED, HELD, NOT_SHOWN, UNTESTED, WITHIN
+from quanvex.analysis.truncation import loss_gradients
 from quanvex.papers.footprint import PeakMemory
-from quanvex.papers.judging import fewer_epochs, higher_over_seeds, reaches
 
 SMALL = ["--set", "image_size=16", "--set", "epochs=1", "--folds", "2"]
 
@@ -22,6 +21,10 @@ def stored(run, model, variant=""):
 def accuracy(*arguments):
     rows = stored(*arguments)
     return 100 * accuracy_score(rows["label"], rows["predicted"])
+
+
+def best_variant(run):
+    return qx.Run.open(run).experiments[0].variant
 
 
 @pytest.fixture(autouse=True)
@@ -37,8 +40,15 @@ def test_hqcnn_reports_what_its_runs_predicted_and_resumes(phantoms, tmp_path, c
     arguments = ["reproduce", "hqcnn", phantoms, "--out", tmp_path / "out", "--seeds", "0", *SMALL]
     assert "Would take about" in command(*arguments, "--dry-run").out
     assert not (tmp_path / "out").exists()
-    assert "models to train: about" in command(*arguments).err
+    done = command(*arguments)
+    assert "models to train: about" in done.err
     out = tmp_path / "out"
+    claims = pd.read_csv(out / "report/claims.csv").set_index("Claim").loc["Accuracy is 91.47%"]
+    assert "on our substitute" in claims["Paper's protocol"]
+    assert claims["What differs from the paper"].startswith("the data; image_size is 16, in place of 128")
+    assert "In this run, image_size is 16, in place of 128." in done.out
+    assert "Did not" not in done.out + (out / "report.html").read_text()
+    assert len(pd.read_csv(out / "report/accuracy.csv")) == 5
     tree = pd.read_csv(out / "report/accuracy.csv").set_index("Circuit").loc["tree"]
     for column, run, model in [
         ("Paper's protocol", "paper", "hqcnn"),
@@ -65,11 +75,15 @@ def test_hqcnn_reports_what_its_runs_predicted_and_resumes(phantoms, tmp_path, c
 def test_adaptive_at_the_quick_size_judges_nothing(phantoms, tmp_path):
     settings = {"epochs": 2, "circuits": 1}
     done = qx.reproduce("adaptive-hqcnn", phantoms, out=tmp_path, quick=True, settings=settings, folds=2, quiet=True)
-    assert len(done.headline) == 6
+    assert len(done.headline) == 12
     found = done.headline.set_index("Model").loc["CNN, Adam", "Kept apart"]
     assert found.startswith(f"{accuracy(tmp_path / 'honest', 'adaptive-hqcnn:cnn', 'adam'):.1f}%")
     assert done.claims["Kept apart"].str.startswith("Not tested").all()
-    assert len(pd.read_csv(tmp_path / "report/per-epoch.csv")) == 2 * 3 * 2
+    assert len(pd.read_csv(tmp_path / "report/per-epoch.csv")) == 2 * 4 * 2
+    weights = pd.read_csv(tmp_path / "report/convergence.csv").set_index("Model")["Weights"]
+    assert weights["HQCNN, whole image, SGD"] == 9160 - 65  # The paper has one more class.
+    plain = [result for result in qx.Run.open(tmp_path / "paper").experiments if "plain-sgd" in result.variant]
+    assert not plain[0].model.curves("momentum").any()
 
 
 def test_fusion_pairs_by_label_only_under_the_papers_protocol(phantoms, tiny_backbone, tmp_path):
@@ -89,6 +103,8 @@ def test_fusion_pairs_by_label_only_under_the_papers_protocol(phantoms, tiny_bac
     assert sizes["Size"].tolist() == [16, 32]
     assert sizes["Memory, bytes"].is_unique
     films = done.headline.set_index("Images").loc["films"]
+    plain = accuracy(out / "honest-films", "fusion-vqc:front-end")
+    assert films["Plain backbone, kept apart"].startswith(f"{plain:.1f}%")
     assert films["Kept apart"].startswith(f"{accuracy(out / 'honest-films', 'fusion-vqc'):.1f}%")
 
     (tmp_path / "films").joinpath(label.upper()).rename(tmp_path / "films/other")
@@ -97,7 +113,7 @@ def test_fusion_pairs_by_label_only_under_the_papers_protocol(phantoms, tiny_bac
 
 
 def test_cv_qnn_has_seven_tables(phantoms, tiny_backbone, tmp_path, monkeypatch):
-    monkeypatch.setattr("quanvex.recipes.cv_qnn.claims._GRADIENT_DRAWS", 2)
+    monkeypatch.setattr("quanvex.recipes.cv_qnn.plateau._DRAWS", 1)
     table = pd.read_csv(phantoms).assign(image=lambda rows: f"{phantoms.parent}/" + rows["image"])
     table[table["label"] != table["label"][0]].to_csv(tmp_path / "two.csv", index=False)
     options = {
@@ -109,7 +125,16 @@ def test_cv_qnn_has_seven_tables(phantoms, tiny_backbone, tmp_path, monkeypatch)
     }
     with pytest.raises(qx.QuanvexError, match="on two classes"):
         qx.reproduce("cv-qnn", phantoms, **options)
-    qx.reproduce("cv-qnn", tmp_path / "two.csv", **options)
+    with pytest.raises(qx.QuanvexError, match="no external cohort"):
+        qx.reproduce("cv-qnn", tmp_path / "two.csv", external=tmp_path / "two.csv", **options)
+    for seed, label in enumerate(list(pd.read_csv(tmp_path / "two.csv")["label"].unique()) * 4):
+        save(tmp_path / f"abroad/{label}/{seed}.png", texture(seed))
+    done = qx.reproduce("cv-qnn", tmp_path / "two.csv", external=tmp_path / "abroad", **options)
+    answers = qx.load(tmp_path / "out/paper", variant=best_variant(tmp_path / "out/paper")).predict(tmp_path / "abroad")
+    right = np.mean([label in image for image, label in zip(answers["image"], answers["predicted"], strict=True)])
+    assert done.external["Accuracy"][0].startswith(f"{right:.1%}")
+    assert f"{right:.1%}" in done.claims.set_index("Claim").filter(like="external", axis=0)["Paper's protocol"].item()
+    assert len(pd.read_csv(tmp_path / "out/report/encoding.csv")) == 2
     tables = {number: pd.read_csv(tmp_path / f"out/report/table-{number}.csv") for number in range(1, 8)}
     assert tables[6]["Weights"].tolist() == [17, 55, 32, 18]
     assert tables[4]["Weights"].tolist() == [8, 16]
@@ -126,30 +151,13 @@ def test_cv_qnn_has_seven_tables(phantoms, tiny_backbone, tmp_path, monkeypatch)
         (["hqcnn", "--set", "circuit=tree"], "set circuit themselves"),
         (["hqcnn", "--set", "epochs=1,2"], "one value for epochs"),
         (["hqcnn", "--set", "epoch=1"], "Did you mean 'epochs'"),
+        (["hqcnn", "--external", "nowhere/"], "nowhere"),
         (["hqcnn", "more/"], "takes one DATA"),
     ],
 )
 def test_bad_requests(arguments, message, phantoms, tmp_path, command):
     assert message in command("reproduce", *arguments, phantoms, "--out", tmp_path / "out").err
     assert not (tmp_path / "out").exists()
-
-
-def test_the_rules_for_claims():
-    estimate = qx.Interval(0.90, 0.88, 0.92)
-    assert [reaches(figure, estimate).verdict for figure in (0.85, 0.91, 0.93)] == [HELD, WITHIN, FAILED]
-    low = np.linspace(0.8, 0.9, 6)
-    high = low + np.linspace(0.001, 0.002, 6)
-    assert [higher_over_seeds(*pair).verdict for pair in [(high, low), (low, high), (high[:5], low[:5])]] == [
-        HELD,
-        FAILED,
-        UNTESTED,
-    ]
-    few, many = np.array([5.0, 6, 7]), np.array([20.0, 21, 25])
-    assert [fewer_epochs(*pair, 30).verdict for pair in [(few, many), (many, few), (few, few + 1)]] == [
-        HELD,
-        FAILED,
-        NOT_SHOWN,
-    ]
 
 
 def test_peak_memory_counts_each_storage_while_it_lives():
@@ -163,7 +171,8 @@ def test_peak_memory_counts_each_storage_while_it_lives():
 
 def test_gradients_under_a_cutoff_match_the_closed_form():
     (w,) = qx.weights(1)
-    found = gradients_at(qx.PhotonicCircuit(1).displace(1 + 1e-9 * w, 0, 0).expect("N0"), 3, 2)
+    circuit = qx.PhotonicCircuit(1).displace(qx.inputs(1)[0] + 1e-9 * w, 0, 0).expect("N0")
+    found = loss_gradients(circuit, 3, torch.ones(2, 1), torch.zeros(2), 2)
     # With n = r^2, the kept state has the norm exp(-n) (1 + n + n^2 / 2), and reads exp(-n) (n + n^2).
     assert found.kept_norm == pytest.approx(2.5 / np.e)
-    assert found.mean_size == pytest.approx(2e-9 / np.e)
+    assert found.mean_size == pytest.approx(2e-9 / np.e * expit(2 / np.e))

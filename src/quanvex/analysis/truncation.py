@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from quanvex.analysis.probes import gradient_variances, random_points
 from quanvex.circuits import PhotonicCircuit
@@ -67,7 +69,7 @@ def truncations(circuit: PhotonicCircuit, trainable: list[int], draws: int) -> l
 
 @dataclass(frozen=True)
 class Gradients:
-    """Statistics of the mean output's gradient, over all weights and over random weights and inputs in [0, 1]."""
+    """Statistics of a loss's gradient, over all weights and over random draws of them."""
 
     variance: float
     mean_size: float  # the mean absolute value of one derivative
@@ -77,20 +79,21 @@ class Gradients:
 
 
 @torch.enable_grad()
-def gradients_at(circuit: PhotonicCircuit, cutoff: int, samples: int) -> Gradients:
-    """Measure the gradients at this cutoff, in float64, over `samples` random draws of weights and inputs."""
-    engine = Fock(circuit, cutoff)
+def loss_gradients(circuit: PhotonicCircuit, cutoff: int, inputs: Tensor, labels: Tensor, draws: int) -> Gradients:
+    """Measure the gradients of the cross-entropy at this cutoff, in float64. The first output is the logit of 1."""
+    engine, inputs, labels = Fock(circuit, cutoff), inputs.double(), labels.double()
     raw, renormalised, norms = [], [], []
-    for x, w in random_points(circuit, samples, 1):
-        values, norm = engine.run(x, w.requires_grad_(), cutoff)
-        raw.append(torch.autograd.grad(values.mean(), w, retain_graph=True)[0])
-        renormalised.append(torch.autograd.grad(values.mean() / norm[0], w)[0])
-        norms.append(norm.item())
+    for _, w in random_points(circuit, draws, 0):
+        values, norm = engine.run(inputs, w.requires_grad_(), cutoff)
+        loss, rescaled = (binary_cross_entropy_with_logits(values[:, 0] / scale, labels) for scale in (1, norm))
+        raw.append(torch.autograd.grad(loss, w, retain_graph=True)[0])
+        renormalised.append(torch.autograd.grad(rescaled, w)[0])
+        norms.append(norm.mean().item())
     gradients = torch.stack(raw)
     return Gradients(
         variance=gradients.var().item(),
         mean_size=gradients.abs().mean().item(),
         mean_length=gradients.norm(dim=1).mean().item(),
-        kept_norm=sum(norms) / samples,
+        kept_norm=sum(norms) / draws,
         renormalised_variance=torch.stack(renormalised).var().item(),
     )

@@ -67,6 +67,9 @@ Jobs = Annotated[int | None, Option(help="Tasks to run at a time; one for each c
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler's workers.")]
 Folds = Annotated[int | None, Option(help="Cross-validate with this many folds, whatever DATA supplies.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the splits and an estimate, and train nothing.")]
+UnrelatedIds = Annotated[
+    bool, Option("--unrelated-ids", help="The same patient ID in this data and in training is not the same person.")
+]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable images and incomplete cases.")]
 
 

@@ -213,6 +213,8 @@ def reproduce(
     data: Annotated[list[str], Argument(metavar="DATA...", help="As for train. fusion-vqc takes one per modality.")],
     out: Annotated[Path, Option(help="The folder for the report and its runs. Giving it again resumes.")],
     quick: Annotated[bool, Option("--quick", help="A small size, to see in minutes that everything runs.")] = False,
+    external: Annotated[str | None, Option(metavar="DATA", help="A cohort from another source to test on.")] = None,
+    unrelated_ids: options.UnrelatedIds = False,
     assignments: options.Assignments = None,
     seeds: Annotated[str | None, Option(help="Seeds to train with; the paper's, or 0,1,2, if left out.")] = None,
     folds: options.Folds = None,
@@ -228,7 +230,7 @@ def reproduce(
     cluster: options.Cluster = None,
     dry_run: options.DryRun = False,
 ) -> None:
-    """Run a paper's experiments under its protocol and under a patient-level split, and say which claims held.
+    """Run a paper's experiments under its protocol and under a patient-level split, and judge its claims.
 
     Example: quanvex reproduce hqcnn scans/ --quick --out runs/khan
     """
@@ -239,6 +241,8 @@ def reproduce(
         *data,
         out=out,
         quick=quick,
+        external=external,
+        unrelated_ids=unrelated_ids,
         settings=parse_settings(assignments or []),
         seeds=None if seeds is None else options.parse_seeds(seeds),
         folds=folds,
@@ -257,7 +261,11 @@ def reproduce(
     if not isinstance(done, Reproduction):
         say(f"Would take {done}.")
         return
+    for difference in done.differences:
+        say(difference)
     show_table(done.headline)
+    if len(done.external):
+        show_table(done.external)
     show_table(done.claims)
     if done.obstacle:
         say(done.obstacle)

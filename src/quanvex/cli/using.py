@@ -73,9 +73,7 @@ def evaluate(
     uncertain: options.Uncertain = None,
     by: options.By = None,
     patient_pattern: options.PatientPattern = None,
-    unrelated_ids: Annotated[
-        bool, Option("--unrelated-ids", help="The same patient ID here and in training is not the same person.")
-    ] = False,
+    unrelated_ids: options.UnrelatedIds = False,
     skip_unreadable: options.Skip = False,
     device: options.Device = "cpu",
     trust: options.Trust = False,

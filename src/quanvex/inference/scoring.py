@@ -65,7 +65,7 @@ class Scorer:
             marked = replace(dataset, images=dataset.images.assign(overlap=reasons))
             self.samples = _samples_for_model(marked, predictor.modalities, skip)
             reasons = self.samples.table["overlap"].to_numpy()
-        self.labels = _labels_of_model(self.samples, saved.classes)
+        self.labels = labels_of_model(self.samples, saved.classes)
         self.statuses: list[str] = np.select([reasons != "", self.labels < 0], [reasons, OTHER_CLASS], OK).tolist()
         if TRAINING_PATIENT in self.statuses:
             self.notes.append(_UNRELATED)
@@ -144,7 +144,7 @@ def describe_left_out(counts: Mapping[str, int]) -> list[str]:
     return [f"{count:,} left out of the score: {reason}." for reason, count in counts.items()]
 
 
-def _labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:
+def labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:
     """Return each sample's class as its place among the model's, or -1 if the model has no such class."""
     places = {class_key(name): place for place, name in enumerate(classes)}
     places |= {name: place for place, name in enumerate(classes)}

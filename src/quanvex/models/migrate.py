@@ -46,6 +46,7 @@ _CONTROLS = {
 # Each has the value that an experiment from before it behaves as.
 _LATER_SETTINGS = {"circuit_learning_rate": "none", "sensitivity": "none", "front_ends": "auto"}
 _LATER_SETTINGS |= {"train_share": "1.0", "effort": "default"}
+_OF_NORMS = ("eps", "momentum")
 _WORDING_OF_NOTES = {
     "Paper protocol:": NoteKind.PAPER_PROTOCOL,
     "Shortcut:": NoteKind.SHORTCUT,
@@ -158,6 +159,7 @@ def same_settings(stored: Mapping[str, str], asked: Mapping[str, str]) -> bool:
 def same_plan(stored: Plan, asked: Plan, *, format_1: bool) -> bool:
     """Say whether a stored plan is the one asked for, as far as its format could tell them apart.
 
+    Format 6 gives `hqcnn` the batch norm of Keras.
     Format 4 chooses the calibration, the threshold's margin, the circuit's rate and the front ends' seeds otherwise.
     Format 2 names a backbone's stages and rounds its size up to whole patches, which may change the pooling's input.
     """
@@ -170,10 +172,15 @@ def same_plan(stored: Plan, asked: Plan, *, format_1: bool) -> bool:
             details = ("tokens", "width")
         return layer.changed(arguments={key: value for key, value in layer.arguments.items() if key not in details})
 
+    def without_constants(layer: Layer) -> Layer:
+        if not layer.kind.startswith("BatchNorm"):
+            return layer
+        return layer.changed(arguments={key: value for key, value in layer.arguments.items() if key not in _OF_NORMS})
+
     def as_then(plan: Plan) -> Plan:
         decision = plan.decision and plan.decision.model_copy(update={"confidence": None})
         plan = plan.changed(calibration="temperature", decision=decision)
-        plan = plan.without_circuit_rates().with_front_ends(per_seed=False)
+        plan = plan.without_circuit_rates().with_front_ends(per_seed=False).with_layers(without_constants)
         return plan.with_layers(without_details) if format_1 else plan
 
     return as_then(stored) == as_then(asked)

@@ -59,7 +59,9 @@ _PATH_AS_TEXT = BeforeValidator(_path_as_text)
 Epochs = Annotated[int, Field(ge=1, le=100_000, description="Passes over the training images")]
 BatchSize = Annotated[int, Field(ge=2, description="Samples per step")]
 LearningRate = Annotated[float, Field(gt=0, allow_inf_nan=False, description="Learning rate at the start")]
-OptimiserName = Annotated[Optimiser, Field(description="adam, sgd (momentum 0.9), adaptive or adaptive-printed")]
+OptimiserName = Annotated[
+    Optimiser, Field(description="adam, sgd (momentum 0.9), plain-sgd, adaptive or adaptive-printed")
+]
 ImageSize = Annotated[int, Field(ge=2, le=1024, description="Side of the resized image")]
 FineTune = Annotated[float, Field(ge=0, le=1, description="Share of the backbone, from its end, to train in each fold")]
 WeightsFile = Annotated[

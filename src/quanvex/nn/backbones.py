@@ -21,7 +21,7 @@ _ALIASES = {
     "inceptionv3": "inception_v3",
     "mobilenetv1": "mobilenetv1_100",
     "mobilenetv3": "mobilenetv3_small_100",
-    "repvgg": "repvgg_a0",
+    "repvgg": "repvgg_b1",  # It has the 2,048 features of Martis et al.
     "xception": "legacy_xception",
 }
 PIXEL_SCALE = 21  # from [-0.5, 0.5] to the range of the maps, beside which pixels are passed on

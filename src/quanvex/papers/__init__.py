@@ -1,6 +1,6 @@
 """What a paper's experiments and claims are written with. The rules that judge a claim are the same for all."""
 
-from quanvex.analysis.truncation import Gradients, gradients_at
+from quanvex.analysis.truncation import Gradients, loss_gradients
 from quanvex.errors import size_text
 from quanvex.papers.findings import (
     APART,
@@ -12,7 +12,6 @@ from quanvex.papers.findings import (
     UNTESTED,
     WITHIN,
     Claim,
-    Findings,
     Judgement,
     Pair,
     Section,
@@ -21,8 +20,8 @@ from quanvex.papers.findings import (
     four_ways,
 )
 from quanvex.papers.footprint import step_memory
-from quanvex.papers.judging import beats, beats_models, fewer_epochs, higher_over_seeds, reaches
-from quanvex.papers.paper import DataSummary, Paper, Setup, SetupKey, TrainedSetups
+from quanvex.papers.judging import beats, beats_models, fewer_epochs, higher_over_seeds, in_one_run, reaches
+from quanvex.papers.paper import DataSummary, Features, Paper, Setup, SetupKey, TrainedSetups
 from quanvex.report import cells, diagnostics, figures, tables
 from quanvex.stats.comparison import ALPHA
 from quanvex.stats.seeds import wilcoxon
@@ -39,7 +38,7 @@ __all__ = [
     "WITHIN",
     "Claim",
     "DataSummary",
-    "Findings",
+    "Features",
     "Gradients",
     "Judgement",
     "Pair",
@@ -57,8 +56,9 @@ __all__ = [
     "fewer_epochs",
     "figures",
     "four_ways",
-    "gradients_at",
     "higher_over_seeds",
+    "in_one_run",
+    "loss_gradients",
     "reaches",
     "size_text",
     "step_memory",

@@ -1,6 +1,9 @@
 """The rules by which a claim held or did not. They are the same for every paper, and do not depend on the results."""
 
+import math
+
 import numpy as np
+from scipy import stats
 
 from quanvex.papers.findings import FAILED, HELD, NOT_SHOWN, UNTESTED, WITHIN, Judgement
 from quanvex.report import cells
@@ -12,17 +15,48 @@ from quanvex.study.results import ExperimentResult
 _SEEDS_FOR_WILCOXON = 6  # With fewer, its p cannot fall below 0.05.
 
 
-def reaches(published: float, ours: Interval) -> Judgement:
-    """Judge a published score against ours and its interval."""
-    if ours.value is None:
+def reaches(published: float, tested: int, ours: Interval, per_seed: np.ndarray | None = None) -> Judgement:
+    """Judge a published share of so many tested samples against ours, allowing for the sampling error of both.
+
+    The errors are joined as in Newcombe, "Interval Estimation for the Difference Between Independent Proportions". The
+    published figure is from one run, so it may also stray as far as one of our seeds does.
+    """
+    if ours.value is None or ours.high is None:
         return Judgement(NOT_SHOWN, "undefined")
+    theirs = stats.binomtest(round(published * tested), tested).proportion_ci(1 - ALPHA, "wilson")
+    of_one_run = _reach_of_one_run(per_seed) if per_seed is not None and len(per_seed) > 1 else 0.0
     if ours.value >= published:
         verdict = HELD
-    elif ours.high is not None and ours.high >= published:
+    elif published - ours.value <= math.hypot(ours.high - ours.value, published - theirs.low, of_one_run):
         verdict = WITHIN
     else:
         verdict = FAILED
-    return Judgement(verdict, ours.text(percent=True))
+    of_paper = Interval(published, theirs.low, theirs.high)
+    return Judgement(verdict, f"{ours.text(percent=True)}, against {of_paper.text(percent=True)}")
+
+
+def in_one_run(margins: np.ndarray, evidence: str) -> Judgement:
+    """Judge what a paper saw with a single seed. Each of our seeds has a margin, which is positive if it shows that.
+
+    It fails only if a further seed could hardly show it.
+    """
+    if not np.isfinite(margins).all():
+        return Judgement(NOT_SHOWN, "undefined")
+    showing = int((margins > 0).sum())
+    if showing > len(margins) / 2:
+        verdict = HELD
+    elif showing:
+        verdict = WITHIN
+    elif len(margins) > 1 and margins.mean() + math.sqrt(1 + 1 / len(margins)) * _reach_of_one_run(margins) < 0:
+        verdict = FAILED
+    else:
+        verdict = NOT_SHOWN
+    return Judgement(verdict, f"in {showing} of {len(margins)} seeds; {evidence}")
+
+
+def _reach_of_one_run(values: np.ndarray) -> float:
+    """Return how far 95% of runs lie from the true mean, as estimated from these."""
+    return float(stats.t.ppf(1 - ALPHA / 2, len(values) - 1) * values.std(ddof=1))
 
 
 def beats(experiment: ExperimentResult, *controls: str) -> Judgement:

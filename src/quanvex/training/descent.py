@@ -24,7 +24,7 @@ from quanvex.training.instances import SliceSampler, losses_of, pooled, slices_a
 from quanvex.training.learner import Epoch, FoldData, History, Inputs, Learner
 from quanvex.training.wide_input import with_wide_input_fused
 
-Optimiser = Literal["adam", "sgd", "adaptive", "adaptive-printed"]
+Optimiser = Literal["adam", "sgd", "plain-sgd", "adaptive", "adaptive-printed"]
 
 _VALUES_IN_CACHE, _LEAST_ROWS = 2_000_000, 4  # A batch of large inputs is slower for each than a few of them.
 _ANCHOR_ROWS = 64
@@ -32,6 +32,7 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 _OPTIMISER_NAMES = {
     "adam": "Adam",
     "sgd": "SGD with momentum 0.9",
+    "plain-sgd": "SGD without momentum",
     "adaptive": "SGD with loss-driven momentum and a rate that falls by 1% an epoch",
     "adaptive-printed": "SGD with loss-driven momentum in its printed form and a rate that falls by 1% an epoch",
 }
@@ -51,7 +52,8 @@ class Descent(Learner):
         epochs: The most passes over the training rows.
         batch_size: The samples in one step. Of volumes or patients a step takes fewer, with up to 8 images of each.
         learning_rate: The rate at the start. A layer's attribute `rate_scale` multiplies it for that layer.
-        optimiser: "adam", "sgd" (momentum 0.9), or "adaptive" and "adaptive-printed" for `qx.AdaptiveSGD`.
+        optimiser: "adam", "sgd" (momentum 0.9), "plain-sgd" (none), or "adaptive" and "adaptive-printed" for
+            `qx.AdaptiveSGD`.
         schedule: "steps" multiplies the rate by 0.9 per 1,000 steps. "cosine" warms up for a tenth of the steps, and
             then falls to 0.
         circuit_learning_rate: Another rate for the circuits' weights.
@@ -180,6 +182,8 @@ class Descent(Learner):
             return torch.optim.AdamW(groups, self.learning_rate, weight_decay=0, fused=True)
         if self.optimiser == "sgd":
             return torch.optim.SGD(groups, self.learning_rate, momentum=0.9, fused=True)
+        if self.optimiser == "plain-sgd":
+            return torch.optim.SGD(groups, self.learning_rate, fused=True)
         return AdaptiveSGD(groups, self.learning_rate, printed=self.optimiser == "adaptive-printed")
 
     def _make_schedule(self, optimiser: torch.optim.Optimizer, steps: int) -> LRScheduler:
@@ -206,7 +210,7 @@ class Descent(Learner):
     ) -> Epoch | None:
         """Train for one pass and then validate. Return None if the loss is no longer finite."""
         start, group = time.perf_counter(), optimiser.param_groups[0]
-        learning_rate, momentum = group["lr"], group.get("momentum") or group["betas"][0]
+        learning_rate, momentum = group["lr"], group["betas"][0] if "betas" in group else group["momentum"]
         loss, accuracy = self.train_once(model, data, optimiser, schedule, sampler)
         logits = logits_of(model, data, data.val, self.batch_size, mixed=self.mixed_precision)
         losses = cross_entropy(logits, torch.as_tensor(data.labels[data.val]), reduction="none")

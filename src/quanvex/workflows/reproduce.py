@@ -1,9 +1,9 @@
-"""A paper's experiments as ordinary runs, and one page on which of its claims held."""
+"""A paper's experiments as ordinary runs, and one page on what they say of its claims."""
 
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from quanvex.errors import QuanvexError, unknown
 from quanvex.files import claim_folder, require_claimable
 from quanvex.images.intensity import Window
 from quanvex.outputs import Outputs
-from quanvex.papers import DataSummary, Findings, Paper, SetupKey, TrainedSetups
+from quanvex.papers import Claim, DataSummary, Paper, Section, SetupKey, TrainedSetups
+from quanvex.papers.findings import claims_table
 from quanvex.progress import Reporter
 from quanvex.recipes.papers import PAPERS
 from quanvex.report import cells, figures
@@ -29,6 +30,7 @@ from quanvex.study.request import PathText, Request, checked_seeds, take_run_opt
 from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
 from quanvex.training.devices import check_device
+from quanvex.workflows.afterwards import ExternalCohort, training_features
 from quanvex.workflows.report import write_pages
 
 _QUICK = "This is the quick size. It shows that everything runs, and is too small to test the paper's claims."
@@ -41,13 +43,17 @@ class Reproduction:
     Attributes:
         page: The reproduction's `report.html`.
         headline: Our scores beside the paper's, as text.
-        claims: The verdict on each claim, under each protocol.
+        claims: The verdict on each claim under each protocol, and what differs from the paper.
+        differences: Sentences on how this run differs from the paper.
+        external: The scores on the external cohort, as text. The table is empty without one.
         obstacle: Why this run cannot test the claims. It is empty if it can.
     """
 
     page: Path
     headline: pd.DataFrame
     claims: pd.DataFrame
+    differences: list[str]
+    external: pd.DataFrame
     obstacle: str
 
 
@@ -56,6 +62,8 @@ def reproduce(
     *data: PathText,
     out: PathText,
     quick: bool = False,
+    external: PathText | None = None,
+    unrelated_ids: bool = False,
     settings: Mapping[str, Any] | None = None,
     seeds: Iterable[int] | None = None,
     folds: int | None = None,
@@ -81,6 +89,8 @@ def reproduce(
         *data: As for `train`. "fusion-vqc" takes one for each modality, or one table with a `modality` column.
         out: The folder for `report.html` and for the runs.
         quick: Whether to take a small size, at which no claim is judged.
+        external: Labelled images from another source, on which the paper's model and its twin are also scored.
+        unrelated_ids: Whether a patient ID there and the same one in `data` are different people.
         settings: Settings that make the experiments smaller or otherwise different.
         seeds: The seeds to train with, in place of the paper's.
         folds: As for `train`, and so are all the further arguments. The default `unit` is the image, as in the papers.
@@ -116,6 +126,12 @@ def reproduce(
     request = Request(study.recipe, [], data_options=data_options)
     dataset = request.load(data, RunFolder(folder / "paper"), skip_unreadable, reporter, as_a_paper=True)
     summary = DataSummary.of(dataset)
+    if dataset.reading.unit != "image":
+        study.departures.append(f"the unit is the {dataset.reading.unit}, in place of the image")
+    cohort = None
+    if external is not None:
+        cohort = ExternalCohort(external, skip=skip_unreadable, unrelated_ids=unrelated_ids, device=device)
+        cohort.require_usable(study, dataset, reporter)
 
     updates: dict[str, RunUpdate] = {}  # by the name of each run's folder
     asked: dict[SetupKey, tuple[str, Experiment]] = {}
@@ -142,14 +158,23 @@ def reproduce(
     trained = TrainedSetups(
         {key: updates[name].result_of(experiment, runs[name]) for key, (name, experiment) in asked.items()}
     )
+    trained.features = lambda key, count: training_features(runs[asked[key][0]], trained[key], dataset, count)
+    on_external = []
+    if cohort:
+        trained.external, section = cohort.score(folder, trained.pair(study.proposed), reporter)
+        on_external = [section]
+    obstacle = f"{_QUICK if quick else ''} {study.obstacle(summary)}".strip()
+    claims = [
+        claim.as_published(study.differences(summary), is_testable=not obstacle)
+        for claim in study.claims(summary, trained)
+    ]
+    differences = _differences(study, summary, next(iter(trained.values())).seeds)
     with figures.style():
-        findings = study.findings(summary, trained)
-        if quick:
-            findings = replace(findings, obstacle=f"{_QUICK} {findings.obstacle}".strip())
-        differences = _differences(study, summary, next(iter(trained.values())).seeds)
-        page = _write(Outputs(folder), study, findings, differences, runs)
-    (headline,) = findings.headline.tables.values()
-    return Reproduction(page, cells.as_text(headline), findings.claims_table(), findings.obstacle)
+        headline, *sections = study.sections(summary, trained)
+        page = _write(Outputs(folder), study, [headline, *on_external, *sections], claims, differences, obstacle, runs)
+    (table,) = headline.tables.values()
+    external_table = cells.as_text(on_external[0].tables["external"]) if on_external else pd.DataFrame()
+    return Reproduction(page, cells.as_text(table), claims_table(claims), differences, external_table, obstacle)
 
 
 def _add_once(update: RunUpdate, experiment: Experiment) -> Experiment:
@@ -172,27 +197,35 @@ def _describe(updates: Mapping[str, RunUpdate], reporter: Reporter) -> None:
 
 
 def _differences(paper: Paper, data: DataSummary, seeds: list[int]) -> list[str]:
-    sets = []
-    for modality, size in data.modalities.items():
-        images = f"images of {modality}" if modality else "images"
-        sets.append(f"{size.images:,} {images} (median width {size.median_width:.0f} pixels)")
+    of_data = f"This run used {data}, in the classes {', '.join(data.class_counts)}."
     return [
         f"The paper used {paper.data}.",
-        f"This run used {' and '.join(sets)}, in the classes {', '.join(data.class_counts)}.",
-        *paper.departures,
+        "So did this run." if paper.is_its_data(data) else of_data,
+        paper.protocol,
+        *(f"In this run, {phrase}." for phrase in [*paper.reconstructed, *paper.departures]),
         f"The seeds are {', '.join(map(str, seeds))}.",
-        "Where the paper leaves a choice open, it is ours. The manual's page on models lists each.",
+        "We saw the paper's text and none of its figures. Where the text leaves a choice open, it is ours, and no "
+        "fault of the authors. The manual's page on models lists each.",
     ]
 
 
-def _write(outputs: Outputs, paper: Paper, findings: Findings, differences: list[str], runs: Mapping[str, Run]) -> Path:
-    sections = [findings.headline, *findings.sections]
+def _write(
+    outputs: Outputs,
+    paper: Paper,
+    sections: list[Section],
+    claims: list[Claim],
+    differences: list[str],
+    obstacle: str,
+    runs: Mapping[str, Run],
+) -> Path:
     tables = {name: table for section in sections for name, table in section.tables.items()}
     drawn = {name: figure for section in sections for name, figure in section.figures.items()}
     page = render(
         "reproduction.html",
         paper=paper,
-        findings=findings,
+        sections=sections,
+        claims=claims,
+        obstacle=obstacle,
         differences=differences,
         pictures={name: figures.inline(figure) for name, figure in drawn.items()},
         runs={
@@ -201,5 +234,6 @@ def _write(outputs: Outputs, paper: Paper, findings: Findings, differences: list
         },
     )
     path = outputs.write("report.html", page)
-    export(outputs, tables | {"claims": findings.claims_table()}, drawn, "report/")
+    tables |= {"claims": claims_table(claims), "differences": pd.DataFrame({"Difference": differences})}
+    export(outputs, tables, drawn, "report/")
     return path

@@ -9,17 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import quanvex as qx
-from quanvex.circuits import cv_qnn
 from quanvex.papers import (
     APART,
-    FAILED,
-    HELD,
     PAIR_TITLES,
     UNDER_ITS_PROTOCOL,
+    UNTESTED,
     Claim,
     DataSummary,
-    Findings,
-    Gradients,
     Judgement,
     Pair,
     Paper,
@@ -32,10 +28,12 @@ from quanvex.papers import (
     beside_twin,
     cells,
     figures,
-    gradients_at,
     higher_over_seeds,
+    in_one_run,
+    reaches,
     wilcoxon,
 )
+from quanvex.recipes.cv_qnn.plateau import BATCH, Plateau, measure_plateau
 from quanvex.recipes.cv_qnn.recipe import CvQnn
 
 Row = dict[str, cells.Cell | str]
@@ -49,6 +47,7 @@ class Shape(NamedTuple):
     layer: str = "simplified"
     depth: int = 1
     readout: str = "local"
+    encoding: str = "displace-squeeze"
 
     def __str__(self) -> str:
         parts = [f"{self.modes} modes", f"cutoff {self.cutoff}" if self.cutoff else "exact"]
@@ -58,6 +57,8 @@ class Shape(NamedTuple):
             parts.append(f"{self.depth} layers")
         if self.readout == "global":
             parts.append("global")
+        if self.encoding == "squeeze-displace":
+            parts.append("squeezing first")
         return ", ".join(parts)
 
     @property
@@ -67,6 +68,7 @@ class Shape(NamedTuple):
 
 _BEST, _NARROW, _EXACT = Shape(4, 5), Shape(2, 10), Shape(4, None)
 _GLOBAL, _DEEP = _NARROW._replace(readout="global"), _NARROW._replace(depth=2)
+_SQUEEZED_FIRST = _BEST._replace(encoding="squeeze-displace")
 _WIDTHS = [Shape(2, 5), _NARROW, _BEST]
 _CUTOFFS = [Shape(2, cutoff) for cutoff in (2, 5, 7, 10)]
 
@@ -88,8 +90,8 @@ _SINGLE_RUNS = {
     _DEEP: 93.64,
 }
 _BASELINES = {"linear": ("ANN-17", 96.79), "classical": ("ANN-55", 97.21)}
-_GRADIENT_DRAWS = 20
-_CHANCE_MARGIN = 0.05
+_EXTERNAL_IMAGES = 31
+_CHANCE_MARGIN, _LITTLE_GAIN = 0.05, 0.01
 
 
 class Sonawane(Paper):
@@ -98,42 +100,66 @@ class Sonawane(Paper):
         'Sonawane et al., "Parameter-Efficient Continuous-Variable Photonic Quantum Neural Networks for Edge Quantum '
         'AI: Demonstration in Oral Cancer Detection"'
     )
-    data = "photographs of the mouth, with and without cancer"
+    data = "841 photographs of the mouth that are not public, and 31 from another source"
+    protocol = (
+        "The paper validates on 100 of its own photographs, and tests on an external cohort of 31, which is a harder "
+        "test than any split. Without --external, a supplied split or one of 70/15/15 by image stands in for that."
+    )
+    reconstructed = ("the encoding and the readout's probability are ours",)
+    proposed = _BEST
     seeds = (40, 41, 42, 43, 44, 45)
     varied = (*Shape._fields, "circuit")
     quick: ClassVar[dict[str, Any]] = {"backbone": "mobilenetv3", "image_size": 32, "front_epochs": 1, "epochs": 2}
+
+    _plateau: Plateau | None = None
 
     def setups(self, data: DataSummary) -> dict[SetupKey, Setup]:
         classes = len(data.class_counts)
         if classes != 2:
             raise qx.QuanvexError(f"This paper's experiments are on two classes, but the data has {classes}.")
         setups: dict[SetupKey, Setup] = {}
-        for shape in [_BEST, _EXACT, *_MEANS, *_SINGLE_RUNS]:
+        for shape in [_BEST, _EXACT, _SQUEEZED_FIRST, *_MEANS, *_SINGLE_RUNS]:
             setups |= self.both(shape, Setup(self.at(**shape._asdict()), controls=["classical", "linear"]))
         return setups
 
-    def findings(self, data: DataSummary, trained: TrainedSetups) -> Findings:
-        pair, squeezing = trained.pair, CvQnn(**self.settings).squeezing
-        wide = gradients_at(cv_qnn(4, 2, full=True, squeezing=squeezing, blocks=256), 5, _GRADIENT_DRAWS)
-        narrow = gradients_at(cv_qnn(squeezing=squeezing), 5, _GRADIENT_DRAWS)
-        plateau = _plateau(wide, narrow)
+    def claims(self, data: DataSummary, trained: TrainedSetups) -> list[Claim]:
+        pair, plateau = trained.pair, self._gradients(trained).judgement()
         at_chance = partial(_at_chance, chance=max(data.class_counts.values()) / sum(data.class_counts.values()))
 
         def ahead(text: str, winner: Shape, loser: Shape) -> Claim:
             return Claim.of(text, _has_higher_auc, pair(winner), pair(loser))
 
-        claims = [
+        return [
             ahead("Table 1: four modes beat two", _BEST, _NARROW),
-            Claim.of("Table 2: at cutoff 5, two modes cannot fit the training data", at_chance, pair(Shape(2, 5))),
-            ahead("Table 3: the local readout beats the global one", _NARROW, _GLOBAL),
-            Claim.of("Table 4: a second layer changes little", _little_gain, pair(_DEEP), pair(_NARROW)),
+            Claim.of("Table 2: at cutoff 5, two modes did not fit the training data", at_chance, pair(Shape(2, 5))),
+            Claim.of("Table 3: the local readout beat the global one", _led_once, pair(_NARROW), pair(_GLOBAL)),
+            Claim.of("Table 4: a second layer changed little", _little_gain, pair(_DEEP), pair(_NARROW)),
             ahead("Table 5: at two modes, the full layer is better", _NARROW.with_full_layer, _NARROW),
             ahead("Table 5: at four modes, the simplified layer is better", _BEST, _BEST.with_full_layer),
             Claim.of("Table 6: its 18 weights beat ANN-55 in validation AUC", _has_higher_auc_than_twin, pair(_BEST)),
-            Claim.of("Our question: the circuit beats ANN-55 on the test images", beats, pair(_BEST)),
-            Claim("Table 7: 1,024 inputs give a barren plateau", plateau, plateau),
+            Claim("Table 6: it is right on all of an external cohort", *_on_external(trained)),
+            Claim("Table 7: with 1,024 inputs, the gradients vanish", plateau, Judgement(UNTESTED, "not run")),
+            ahead("Displacing before squeezing trains better", _BEST, _SQUEEZED_FIRST),
+            Claim.question("does the circuit beat ANN-55 on the test images?", beats, pair(_BEST)),
         ]
-        return Findings(_headline(pair(_BEST)), claims, _sections(trained, wide, narrow))
+
+    def sections(self, data: DataSummary, trained: TrainedSetups) -> list[Section]:
+        orders = [_row(str(shape), _MEANS.get(shape), trained.pair(shape)) for shape in (_BEST, _SQUEEZED_FIRST)]
+        on_orders = (
+            "The paper displaces first, and gives no figure for the other order. Which component sets which angle is "
+            "our choice, and was made on the test scores of PneumoniaMNIST with displacement first."
+        )
+        return [
+            _headline(trained.pair(_BEST)),
+            *_tables(trained),
+            self._gradients(trained).section(),
+            Section("The order of the encoding", on_orders, {"encoding": pd.DataFrame(orders)}),
+        ]
+
+    def _gradients(self, trained: TrainedSetups) -> Plateau:
+        if self._plateau is None:
+            self._plateau = measure_plateau(trained.features((_BEST, "paper"), BATCH), CvQnn(**self.settings).squeezing)
+        return self._plateau
 
 
 def _auc(member: qx.MemberResult) -> np.ndarray:
@@ -151,24 +177,26 @@ def _has_higher_auc_than_twin(experiment: qx.ExperimentResult) -> Judgement:
 
 def _at_chance(experiment: qx.ExperimentResult, chance: float) -> Judgement:
     accuracies = experiment.model.at_kept_epoch("accuracy")
-    verdict = HELD if accuracies.mean() < chance + _CHANCE_MARGIN else FAILED
-    return Judgement(
-        verdict, f"training accuracy {cells.over_seeds(accuracies, digits=1)}, where chance is {chance:.0%}"
-    )
+    evidence = f"training accuracy {cells.over_seeds(accuracies, digits=1)}, where chance is {chance:.0%}"
+    return in_one_run(chance + _CHANCE_MARGIN - accuracies, evidence)
+
+
+def _led_once(ours: qx.ExperimentResult, theirs: qx.ExperimentResult) -> Judgement:
+    leads = _auc(ours.model) - _auc(theirs.model)
+    return in_one_run(leads, f"{100 * leads.mean():+.2f} points of AUC")
 
 
 def _little_gain(deep: qx.ExperimentResult, shallow: qx.ExperimentResult) -> Judgement:
-    gain = _auc(deep.model).mean() - _auc(shallow.model).mean()
-    return Judgement(HELD if abs(gain) < 0.01 else FAILED, f"{100 * gain:+.2f} points of AUC; little is under 1")
+    gains = _auc(deep.model) - _auc(shallow.model)
+    return in_one_run(_LITTLE_GAIN - np.abs(gains), f"{100 * gains.mean():+.2f} points of AUC, and little is under 1")
 
 
-def _plateau(wide: Gradients, narrow: Gradients) -> Judgement:
-    verdict = HELD if wide.renormalised_variance < 1e-3 * narrow.renormalised_variance else FAILED
-    evidence = (
-        f"the kept norm is {wide.kept_norm:.0e}; renormalised, the variance is {wide.renormalised_variance:.1e} "
-        f"against {narrow.renormalised_variance:.1e}"
-    )
-    return Judgement(verdict, evidence)
+def _on_external(trained: TrainedSetups) -> tuple[Judgement, Judgement]:
+    if not trained.external:
+        untested = Judgement(UNTESTED, "give a cohort with --external")
+        return untested, untested
+    paper, honest = (reaches(1, _EXTERNAL_IMAGES, trained.external[name].accuracy) for name in ("paper", "honest"))
+    return paper, honest
 
 
 def _headline(best: Pair) -> Section:
@@ -177,11 +205,12 @@ def _headline(best: Pair) -> Section:
     rows = [
         {"Score": "Validation AUC", "Paper": cells.percent(_MEANS[_BEST] / 100, 2), **validation},
         {"Score": "Test AUC", "Paper": "", **test_auc},
-        {"Score": "Test accuracy", "Paper": cells.percent(1, 0), **beside_twin(best, accuracy)},
+        {"Score": "Test accuracy", "Paper": "", **beside_twin(best, accuracy)},
     ]
     text = (
         "Four modes, one simplified layer and cutoff 5. The classical control is the paper's ANN-55. The validation "
-        "AUC also chose the epoch, so it is flattered; ± is the deviation over seeds."
+        "AUC also chose the epoch, so it is flattered; ± is the deviation over seeds. The paper's test accuracy of "
+        "100% is on an external cohort."
     )
     return Section("AUC and accuracy", text, {"headline": pd.DataFrame(rows)})
 
@@ -207,7 +236,7 @@ def _row(title: str, published: float | None, pair: Pair, member: str = CvQnn.na
     }
 
 
-def _sections(trained: TrainedSetups, wide: Gradients, narrow: Gradients) -> list[Section]:
+def _tables(trained: TrainedSetups) -> list[Section]:
     def rows(shapes: list[Shape], published: dict[Shape, float]) -> list[Row]:
         return [_row(str(shape), published.get(shape), trained.pair(shape)) for shape in shapes]
 
@@ -216,20 +245,11 @@ def _sections(trained: TrainedSetups, wide: Gradients, narrow: Gradients) -> lis
 
     against_baselines = [_row(title, auc, trained.pair(_BEST), control) for control, (title, auc) in _BASELINES.items()]
     against_baselines += rows([_BEST.with_full_layer, _BEST], _MEANS)
-    gradients = [
-        _gradient_row("1,024 inputs, two full layers", 2.98e-63, wide),
-        _gradient_row("16 inputs, one simplified layer", 1.81e-5, narrow),
-    ]
     how_to_read = (
         "In these tables, AUC is on validation data. The kept norm and the accuracies are under the paper's protocol; "
         "0.5 cuts the calibrated probability. The exact row has no cutoff, and is not in the paper."
     )
     one_seed = "The paper ran this with one seed."
-    on_gradients = (
-        f"Gradients of the readout at cutoff 5, in float64, over {_GRADIENT_DRAWS} draws of random weights and of "
-        "inputs in [0, 1], so they do not depend on the data. The paper differentiates its loss. A gradient that "
-        "returns once the state is renormalised was lost with the norm, and is no barren plateau."
-    )
     on_layers = "A positive effect size favours the simplified layer."
     on_baselines = "Each model is on the same PCA scores."
     return [
@@ -239,7 +259,6 @@ def _sections(trained: TrainedSetups, wide: Gradients, narrow: Gradients) -> lis
         section(4, "depth", one_seed, rows([_NARROW, _DEEP], _SINGLE_RUNS)),
         section(5, "simplified against full", on_layers, _layer_rows(trained)),
         section(6, "classical baselines", on_baselines, against_baselines, weights=_auc_against_weights(trained)),
-        section(7, "gradient variance", on_gradients, gradients),
     ]
 
 
@@ -266,18 +285,6 @@ def _layer_rows(trained: TrainedSetups) -> list[Row]:
                 }
             )
     return rows
-
-
-def _gradient_row(title: str, published: float, gradients: Gradients) -> Row:
-    numbers = {
-        "Paper's variance": published,
-        "Variance": gradients.variance,
-        "Mean size": gradients.mean_size,
-        "Mean length": gradients.mean_length,
-        "Kept norm": gradients.kept_norm,
-        "Variance, renormalised": gradients.renormalised_variance,
-    }
-    return {"Circuit": title, **{heading: cells.number(number, ".3g") for heading, number in numbers.items()}}
 
 
 def _auc_against_weights(trained: TrainedSetups) -> Figure:

@@ -6,11 +6,11 @@ import pandas as pd
 
 import quanvex as qx
 from quanvex.papers import (
+    PAIR_TITLES,
     UNDER_ITS_PROTOCOL,
     UNTESTED,
     Claim,
     DataSummary,
-    Findings,
     Judgement,
     Pair,
     Paper,
@@ -65,6 +65,9 @@ _SIZES = {
 }
 _MAIN_SIZE, _MAIN_BACKBONE = 448, "repvgg"
 _FEWEST_IMAGES = 100  # of a class in one modality, for a test of the claims
+_TESTED = 400  # a fifth of the paper's 2,000 CT slices. It does not give its split.
+_PLAIN = "front-end"  # the control that is the backbone without the reduction and the circuit
+_ON_PLAIN = "The plain backbone is how we read the paper's system without its circuit."
 _NOT_RUN = Judgement(UNTESTED, "not run")
 
 
@@ -77,6 +80,11 @@ class Martis(Paper):
         'Computerized Tomography Images"'
     )
     data = "radiographs from ChestX-ray8 and CT slices from LIDC-IDRI, of unrelated patients"
+    protocol = (
+        "The paper's text gives neither its split nor how it paired its radiographs and CTs. Under its protocol we "
+        "split 80/20 by image. That it paired them by label is our inference, since they are of different people."
+    )
+    reconstructed = ("the circuit, the split and the pairing are ours",)
     compared: ClassVar[dict[str, list[Any]]] = {"backbone": list(_BACKBONES), "image_size": list(_SIZES)}
     quick: ClassVar[dict[str, Any]] = {"backbone": "resnet18", "image_size": [32, 48], "front_epochs": 1, "epochs": 5}
 
@@ -92,22 +100,28 @@ class Martis(Paper):
             setups[("model", recipe.name), "honest"] = Setup(recipe, ["classical"], _first_modality(data))
         return setups
 
-    def findings(self, data: DataSummary, trained: TrainedSetups) -> Findings:
-        main_backbone, honest_modality = self.settings["backbone"], _honest_modalities(data)[0]
+    def obstacle(self, data: DataSummary) -> str:
+        return _too_little(data)
+
+    def claims(self, data: DataSummary, trained: TrainedSetups) -> list[Claim]:
+        main_backbone = self.settings["backbone"]
         main = Pair(
             trained[("backbone", main_backbone), "paper"],
-            trained[("backbone", main_backbone, honest_modality), "honest"],
+            trained[("backbone", main_backbone, _honest_modalities(data)[0]), "honest"],
         )
-        sizes = {size: trained[("size", size), "paper"] for size in sorted(self.values["image_size"])}
-        models = [trained[("model", recipe.name), "honest"] for recipe in self._quantum_models()]
+        sizes, (ours, *others) = self._by_size(trained), self._by_model(trained)
         larger = beats_models(sizes[max(sizes)], [sizes[min(sizes)]]) if len(sizes) > 1 else _NOT_RUN
-        claims = [
+        return [
             Claim.of("Accuracy is as published", self._reaches_accuracy, main),
-            Claim.of("The circuit helps: it beats a classical layer", beats, main),
+            Claim.of("It beats the plain backbone", lambda experiment: beats(experiment, _PLAIN), main),
             Claim.of("Fusion beats each modality alone", _fusion_helps, main),
             Claim("Larger images are better", larger, _NOT_RUN),
-            Claim("It beats other quantum models", _NOT_RUN, beats_models(models[0], models[1:])),
+            Claim("It beats other quantum models", _NOT_RUN, beats_models(ours, others), ["the other models are ours"]),
+            Claim.question("does the circuit beat a classical layer in its place?", beats, main),
         ]
+
+    def sections(self, data: DataSummary, trained: TrainedSetups) -> list[Section]:
+        main_backbone, honest_modality = self.settings["backbone"], _honest_modalities(data)[0]
         text = (
             f"At {self.settings['image_size']} pixels; the paper's figures are at {_MAIN_SIZE}. The claims are judged "
             f"with {main_backbone}"
@@ -119,8 +133,14 @@ class Martis(Paper):
             )
         rows = [row for name in self.values["backbone"] for row in _backbone_rows(name, data, trained)]
         title = "Accuracy: by backbone, fused and single, with and without the circuit"
-        headline = Section(title, f"{text}.", {"backbones": pd.DataFrame(rows)})
-        return Findings(headline, claims, [_sizes(sizes), _other_models(models, data)], _too_little(data))
+        headline = Section(title, f"{text}. {_ON_PLAIN}", {"backbones": pd.DataFrame(rows)})
+        return [headline, _sizes(self._by_size(trained)), _other_models(self._by_model(trained), data)]
+
+    def _by_size(self, trained: TrainedSetups) -> dict[int, qx.ExperimentResult]:
+        return {size: trained[("size", size), "paper"] for size in sorted(self.values["image_size"])}
+
+    def _by_model(self, trained: TrainedSetups) -> list[qx.ExperimentResult]:
+        return [trained[("model", recipe.name), "honest"] for recipe in self._quantum_models()]
 
     def _quantum_models(self) -> list[qx.Recipe]:
         """Return this recipe and our other four, with as many of the user's settings as each can share."""
@@ -142,8 +162,8 @@ class Martis(Paper):
         else:
             evidence = f"{accuracy(experiment.model)}; the paper has no figure for {name} at {size} pixels"
             return Judgement(UNTESTED, evidence)
-        judgement = reaches(published / 100, experiment.model.scores.accuracy)
-        return Judgement(judgement.verdict, f"{judgement.evidence}, against {published:.2f}%")
+        model = experiment.model
+        return reaches(published / 100, _TESTED, model.scores.accuracy, model.per_seed("accuracy"))
 
 
 def _honest_modalities(data: DataSummary) -> list[str | None]:
@@ -175,19 +195,25 @@ def _backbone_rows(name: str, data: DataSummary, trained: TrainedSetups) -> list
     if honest:
         ours = four_ways(accuracy(paper.model), accuracy(honest.model), accuracy(paper.twin), accuracy(honest.twin))
 
+    def plain(by_image: qx.ExperimentResult | None, apart: qx.ExperimentResult | None) -> dict[str, cells.Cell | str]:
+        return {
+            f"Plain backbone, {title.lower()}": accuracy(experiment.member(_PLAIN)) if experiment else ""
+            for title, experiment in zip(PAIR_TITLES, (by_image, apart), strict=True)
+        }
+
     def start(images: str, figure: cells.Cell | str, classical: cells.Cell | str = "") -> dict[str, cells.Cell | str]:
         return {"Backbone": name, "Images": images, "Paper": figure, "Paper, classical": classical}
 
     if not _is_fused(paper):
-        return [start("single", published["single"]) | ours]
-    rows = [start("fused", published["fused"], published["without_circuit"]) | ours]
+        return [start("single", published["single"]) | ours | plain(paper, honest)]
+    rows = [start("fused", published["fused"], published["without_circuit"]) | ours | plain(paper, honest)]
     for modality in data.modalities:
         by_image = accuracy(paper.member(alone(modality)))
         if honest:
-            ours = four_ways(by_image, accuracy(honest.member(alone(modality))))
+            ours = four_ways(by_image, accuracy(honest.member(alone(modality)))) | plain(None, None)
         else:
             single = trained[("backbone", name, modality), "honest"]
-            ours = four_ways(by_image, accuracy(single.model), twin_honest=accuracy(single.twin))
+            ours = four_ways(by_image, accuracy(single.model), twin_honest=accuracy(single.twin)) | plain(None, single)
         rows.append(start(modality, published["single"]) | ours)
     return rows
 

@@ -31,6 +31,9 @@ from quanvex.plans import (
 )
 from quanvex.recipes.shared import FED_TO_THE_CIRCUIT, patch_side, rate_and_batch_size
 
+_KERAS_EPSILON, _KERAS_MOMENTUM = 1e-3, 0.01  # of batch norm. Keras calls this momentum 0.99.
+_STEPS_FOR_KERAS = 1500  # With fewer, counted over all samples, its running means still hold their starting values.
+
 
 class Hqcnn(qx.Recipe):
     """A fixed quanvolution before a dense network (Khan et al.).
@@ -84,7 +87,10 @@ class Hqcnn(qx.Recipe):
     def _plan_after(self, front: list[Layer], problem: Problem, *, trains: bool) -> Plan:
         """Put the dense network after these layers, whose output is cached unless they train."""
         preprocessing = Preprocessing(size=self.image_size)
-        head = _head(output_shape(front, preprocessing.shape), self.separable_convolutions, len(problem.classes))
+        norm = {"eps": _KERAS_EPSILON}
+        if self.epochs * self.train_share * problem.samples / self.batch_size >= _STEPS_FOR_KERAS:
+            norm["momentum"] = _KERAS_MOMENTUM
+        head = _head(output_shape(front, preprocessing.shape), self.separable_convolutions, len(problem.classes), norm)
         learner = self.descent(schedule="steps", keep="accuracy")
         if trains:
             return Plan(branches=[Branch(preprocessing=preprocessing)], head=front + head, learner=learner)
@@ -110,7 +116,7 @@ def _convolution_like(circuit: BaseCircuit, *, channels: int) -> list[Layer]:
     return [layer(qx.nn.Affine, scale=2.0, shift=-1.0), convolution, layer(nn.Tanh)]
 
 
-def _head(shape: tuple[int, ...], blocks: int, classes: int) -> list[Layer]:
+def _head(shape: tuple[int, ...], blocks: int, classes: int, norm: dict[str, float]) -> list[Layer]:
     layers, channels = [], shape[0]
     for block in range(blocks):
         wider = 8 * 2**block
@@ -118,17 +124,17 @@ def _head(shape: tuple[int, ...], blocks: int, classes: int) -> list[Layer]:
             layer(nn.Conv2d, channels, channels, kernel_size=3, padding=1, groups=channels),
             layer(nn.Conv2d, channels, wider, kernel_size=1),
             layer(nn.MaxPool2d, 2),
-            layer(nn.BatchNorm2d, wider),
+            layer(nn.BatchNorm2d, wider, **norm),
             layer(nn.ReLU),
         ]
         channels = wider
     width = output_width(layers, shape)
-    layers += [layer(nn.Flatten), layer(nn.BatchNorm1d, width)]
+    layers += [layer(nn.Flatten), layer(nn.BatchNorm1d, width, **norm)]
     for inputs, outputs, dropout in [(width, 256, 0.3), (256, 128, 0.2)]:
         layers += [
             layer(qx.nn.HeLinear, inputs, outputs),
             layer(nn.LeakyReLU, 0.1),
-            layer(nn.BatchNorm1d, outputs),
+            layer(nn.BatchNorm1d, outputs, **norm),
             layer(nn.Dropout, dropout),
         ]
     return [*layers, layer(qx.nn.HeLinear, 128, classes)]
