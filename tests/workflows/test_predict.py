@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scans import save
 
 import quanvex as qx
@@ -15,10 +16,20 @@ def test_files_folders_and_tables_give_the_same_answers_in_the_order_given(study
     model = qx.load(shutil.copytree(study.path / "model", tmp_path / "moved"))
     files = sorted((phantoms.parent / "images").iterdir())
     table = model.predict(files[::-1])
-    assert list(table) == ["image", "status", "predicted", *SCORES]
+    assert list(table) == ["image", "status", "predicted", *SCORES, "disagreement"]
     assert table["image"].tolist() == [str(file) for file in files[::-1]]
     for source in (phantoms, phantoms.parent):
         np.testing.assert_allclose(model.predict(source)[SCORES], table[SCORES][::-1], atol=1e-5)
+
+
+def test_the_disagreement_is_the_spread_of_the_fold_models(study, phantoms):
+    model, file = qx.load(study.path), phantoms.parent / "images/phantom001_1.png"
+    table = model.predict([file, file.with_name("gone.png")])
+    pixels = torch.tensor(model.saved.plan.branches[0].preprocessing(qx.read_image(file))[None] / 65535).float()
+    by_fold = torch.cat([fold(*model.network.features(pixels)) for fold in model.network.folds])
+    expected = by_fold[:, model.classes.index(table["predicted"][0])].std().item()
+    assert expected > 1e-3
+    np.testing.assert_allclose(table["disagreement"], [expected, np.nan], atol=1e-4)
 
 
 def test_an_image_reads_the_same_in_another_format(study, phantoms, tmp_path):

@@ -141,7 +141,8 @@ def test_cv_qnn_has_seven_tables(phantoms, tiny_backbone, tmp_path, monkeypatch)
     norms = tables[2]["Kept norm, %"]
     assert norms.is_monotonic_increasing
     assert norms[0] < 90 < norms[3]
-    assert tables[7]["Kept norm"][0] < 1e-20
+    wide, unscaled, narrow = tables[7]["Kept norm"]
+    assert unscaled < wide < 0.1 < narrow
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,16 @@ def test_every_stored_task_keeps_its_name(stored):
                 }
 
 
+def test_a_stored_hqcnn_keeps_its_batch_norm(stored):
+    old = next(
+        experiment for experiment in RunFolder(stored / "run").read().experiments if experiment.recipe == "hqcnn"
+    )
+    recipe = qx.recipes.Hqcnn(image_size=4, separable_convolutions=1, epochs=old.settings["epochs"])
+    then, today = old.plans[""], recipe.plan(Problem(["a", "b"], 100))
+    assert migrate.same_plan(then, today, format_1=True)
+    assert {layer.build().eps for layer in then.head if "BatchNorm" in layer.kind} == {1e-5}
+
+
 def test_a_stored_experiment_is_joined_although_its_recipe_has_gained_settings(stored):
     manifest = RunFolder(stored / "run").read()
     for old in manifest.experiments:
@@ -104,7 +114,7 @@ def scans(request, tmp_path):
 @pytest.mark.parametrize("run", ["plain", "windowed"])
 def test_a_stored_run_keeps_its_reading_and_its_splits(scans, run, without_exported_figures):
     def require_same_answers():
-        found = qx.load(scans / run).predict(scans / "data/labels.csv")
+        found = qx.load(scans / run).predict(scans / "data/labels.csv").drop(columns="disagreement", errors="ignore")
         pd.testing.assert_frame_equal(found, pd.read_csv(scans / f"{run}.csv"), check_dtype=False, atol=1e-4)
 
     require_same_answers()
@@ -203,7 +213,7 @@ def test_a_run_of_format_5_predicts_the_same_and_resumes(tmp_path):
 def test_a_run_of_format_6_predicts_the_same_and_resumes(unit, tmp_path):
     """It has volumes with a blank slice, named columns, one finding among several, and subgroups."""
     shutil.unpack_archive(STORED / "format-6.tar.xz", tmp_path, filter="data")
-    found = qx.load(tmp_path / unit).predict(tmp_path / "scans/labels.csv")
+    found = qx.load(tmp_path / unit).predict(tmp_path / "scans/labels.csv").drop(columns="disagreement")
     pd.testing.assert_frame_equal(found, pd.read_csv(tmp_path / f"{unit}.csv"), check_dtype=False, atol=1e-4)
     assert qx.Run.open(tmp_path / unit).by == {"volume": ["site"], "patient": []}[unit]
     options = {"folds": 2, "seeds": [0], "settings": {"epochs": 30, "learning_rate": 0.05}, "dry_run": True}

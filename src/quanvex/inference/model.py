@@ -81,7 +81,7 @@ class Model(Predictor):
     Examples:
         >>> import quanvex as qx
         >>> list(qx.load("runs/first").predict("scans/images/phantom000_0.png"))
-        ['image', 'status', 'predicted', 'p_clear', 'p_ring', 'p_solid']
+        ['image', 'status', 'predicted', 'p_clear', 'p_ring', 'p_solid', 'disagreement']
     """
 
     @property
@@ -118,6 +118,7 @@ class Model(Predictor):
         Returns:
             The columns `image`, `status`, `predicted` and `p_<class>`. `status` is "ok", or says what went wrong.
             A volume or a patient also has the number of its `images`, and the `top_slice` that tells most.
+            With several fold models, `disagreement` is their standard deviation in the answer's probability.
         """
         if layer is not None and heatmaps is None:
             raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
@@ -135,6 +136,7 @@ class Model(Predictor):
 
         probabilities = np.full((len(names), len(self.classes)), np.nan, np.float32)
         predicted, tops = np.full((2, len(names)), "", object)
+        disagreement = np.full(len(names), np.nan, np.float32)
         waiting = np.flatnonzero(np.array(statuses) == OK)
         pieces = bags.only(waiting).pieces(SHARD)
         for rows in reporter.track([waiting[piece] for piece in pieces], "Predicting", len(pieces)):
@@ -145,6 +147,8 @@ class Model(Predictor):
             labels = self.saved.rule(answers.probabilities[0])
             telling = instances[self.top_instances(answers, labels)]
             answered = ~np.isin(np.arange(len(rows)), list(answers.failures))
+            if self.saved.folds > 1:
+                disagreement[rows[answered]] = answers.disagreement(labels)[answered]
             rows, labels, telling = rows[answered], labels[answered], telling[answered]
             probabilities[rows], predicted[rows] = answers.probabilities[0, answered], np.array(self.classes)[labels]
             tops[rows] = images[0]["image"].iloc[telling]
@@ -155,7 +159,9 @@ class Model(Predictor):
                     maps.write(rows[chosen].tolist(), names, batch, labels[chosen])
         table = pd.DataFrame({"image": names, "status": statuses, "predicted": list(map(str, predicted))})
         table = table.assign(**{f"p_{name}": probabilities[:, label] for label, name in enumerate(self.classes)})
-        return table if chosen_unit == "image" else table.assign(images=bags.sizes, top_slice=tops.tolist())
+        if chosen_unit != "image":
+            table = table.assign(images=bags.sizes, top_slice=tops.tolist())
+        return table.assign(disagreement=disagreement) if self.saved.folds > 1 else table
 
     def _as_samples(self, scans: pd.DataFrame, unit: Unit) -> _Unlabelled:
         """Gather the scans by sample. One unreadable image leaves its sample without an answer."""

@@ -39,10 +39,19 @@ class DecodedImages:
 class Answers:
     """What some copies of a network make of some samples."""
 
-    probabilities: np.ndarray  # (networks, samples, classes)
+    by_fold: np.ndarray  # probabilities, as (networks, folds, samples, classes)
     instance_logits: np.ndarray  # (instances, classes), of the first network and as the mean over its folds
     bags: Bags
     failures: dict[int, str]  # why a sample, by its place, has no answer
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """Return the mean over the folds, as (networks, samples, classes)."""
+        return self.by_fold.mean(1)
+
+    def disagreement(self, predicted: np.ndarray) -> np.ndarray:
+        """Return the standard deviation, over the first network's folds, of each predicted class's probability."""
+        return self.by_fold[0][:, np.arange(len(predicted)), predicted].std(0, ddof=1)
 
 
 class Predictor:
@@ -91,7 +100,8 @@ class Predictor:
     def probabilities(self, images: Sequence[Tensor], folds: Sequence[int] | None = None) -> np.ndarray:
         """Return the mean probabilities (images, classes) of these folds' models, or of all, image by image."""
         chosen = range(self.saved.folds) if folds is None else folds
-        return self._calibrated(self._logits([self.network], images, chosen), Bags.of_one(len(images[0])), chosen)[0]
+        logits = self._logits([self.network], images, chosen)
+        return self._calibrated(logits, Bags.of_one(len(images[0])), chosen)[0].mean(0)
 
     def answer(
         self,
@@ -134,13 +144,13 @@ class Predictor:
             return torch.stack([shared.logits(network, folds) for network in networks]).float()
 
     def _calibrated(self, logits: Tensor, bags: Bags, folds: Sequence[int]) -> np.ndarray:
-        """Pool each fold's logits by sample, and return each network's mean of the folds' probabilities."""
+        """Pool each fold's logits by sample, and return probabilities as (networks, folds, samples, classes)."""
         calibrations = [self.network.fold(number).classifier.calibration for number in folds]
-        means = []
+        by_network = []
         for by_fold in logits:
             pairs = zip(calibrations, by_fold, strict=True)
-            means.append(torch.stack([calibration(pooled(of_fold, bags)) for calibration, of_fold in pairs]).mean(0))
-        return torch.stack(means).cpu().numpy()
+            by_network.append(torch.stack([calibration(pooled(of_fold, bags)) for calibration, of_fold in pairs]))
+        return torch.stack(by_network).cpu().numpy()
 
 
 class _SharedWork:

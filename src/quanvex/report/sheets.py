@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from quanvex.report import diagnostics, figures, tables
 from quanvex.report.methods import methods
+from quanvex.report.referral import referral_figure, referral_table
 from quanvex.report.subgroups import clinical_tables, subgroup_figure
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import Run
@@ -29,6 +30,7 @@ def make_sheet(run: Run, experiment: ExperimentResult) -> Sheet:
     screenings = {member.label: member.screening(run.classes, run.positive) for member in main_members}
     made = _tables(experiment, run.classes, by_patient=run.unit != "patient")
     made |= clinical_tables(model.subgroups, screenings, run.classes, run.positive)
+    made["referral"], drawn["referral"] = referral_table(main_members), referral_figure(main_members)
     if model.subgroups:
         drawn["subgroups"] = subgroup_figure(model.subgroups, model.scores)
     return Sheet(experiment, made, drawn, methods(run, experiment))

@@ -13,7 +13,7 @@ BATCH = 64
 
 _MODES, _CUTOFF, _INPUTS, _DRAWS = 4, 5, 1024, 10
 _WIDE_VARIANCE, _NARROW_VARIANCE = 2.98e-63, 1.81e-5
-_PLATEAU = 1e-10  # Gradients count as vanished if their variance falls by this factor.
+_PLATEAU = 1e-6  # Gradients have vanished if their variance falls by this factor, and so their size by 1,000.
 
 
 class Plateau(NamedTuple):
@@ -25,7 +25,7 @@ class Plateau(NamedTuple):
 
     def judgement(self) -> Judgement:
         """Judge what the paper measured, and say what lies behind it in our reconstruction."""
-        wide, narrow = self.wide, self.narrow
+        wide, narrow = self.wide_unscaled, self.narrow  # The paper names no scale for its squeezing.
         evidence = (
             f"a variance of {wide.variance:.1e} against {narrow.variance:.1e}. In our reconstruction the kept norm is "
             f"{wide.kept_norm:.0e}, and renormalised the variance is {wide.renormalised_variance:.1e}"
