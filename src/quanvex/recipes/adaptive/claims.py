@@ -192,7 +192,7 @@ class _Race:
 
     def section(self) -> Section:
         rows, drawn = [], {}
-        for model in _MODELS:
+        for number, model in enumerate(_MODELS, start=1):
             for optimiser, title in _OPTIMISERS.items():
                 result = model.result(self._trained, optimiser, "paper")
                 row: dict[str, cells.Cell | str] = {"Model": f"{model.title}, {title}"}
@@ -206,7 +206,7 @@ class _Race:
                 rows.append(row | {"Seconds per epoch": cells.number(result.seconds.per_epoch, ".2f")})
             curves = {title: self._curves(model, optimiser, "paper") for optimiser, title in _OPTIMISERS.items()}
             axis = f"Validation accuracy of {model.title}"
-            drawn[f"convergence-{len(drawn) + 1}"] = figures.bands(curves, axis, percent=True)
+            drawn[f"convergence-{number}"] = figures.bands(curves, axis, percent=True)
         text = (
             "Epochs to reach the goal, which is one point below the best validation accuracy of the same model with "
             "SGD. A seed that never does counts one more than it trained; ± is the deviation over seeds. The paper "
