@@ -1,6 +1,7 @@
 """The further formats of Pillow and SimpleITK, NumPy's, and gzipped files, against the arrays they came from."""
 
 import gzip
+import locale
 
 import nibabel
 import numpy as np
@@ -146,3 +147,10 @@ def test_a_gzipped_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     (tmp_path / "a.png.gz").write_bytes(gzip.compress(b"\x89PNG" + bytes(5000)))
     with pytest.raises(qx.QuanvexError, match="past the limit of 1 kB"):
         qx.read_image(tmp_path / "a.png.gz")
+
+
+def test_reading_leaves_the_locale_as_it_was(tmp_path):
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(np.arange(64, dtype=np.int16).reshape(8, 8)), tmp_path / "a.vtk")
+    before = locale.setlocale(locale.LC_ALL)
+    assert qx.read_image(tmp_path / "a.vtk").shape == (8, 8)
+    assert locale.setlocale(locale.LC_ALL) == before

@@ -94,7 +94,7 @@ def test_a_dataframe_and_a_data_object_resume_the_run_of_their_table(study, data
     for given in (pd.read_csv(phantoms), pd.read_csv(phantoms).set_index("image")):
         assert qx.train(given, out=study.path, dry_run=True, **quick).tasks == 0
     assert qx.train(data, out=study.path, dry_run=True, **quick | {"folds": None}).tasks == 0
-    with pytest.raises(qx.QuanvexError, match="The DataFrame needs a column headed label"):
+    with pytest.raises(qx.QuanvexError, match="The DataFrame has no column that is plainly the label"):
         qx.dataset(pd.read_csv(phantoms)[["image"]])
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -38,7 +39,9 @@ def test_the_hottest_point_is_on_the_only_evidence(model, marked, tiny_backbone,
     row, column = divmod(heat.mean(0).argmax().item(), SIDE)
     assert row < SIDE / 2 < column
     gallery = make_gallery(study, study.experiments[0], Samples.of(load_dataset(marked)))
-    assert 'alt="heat map"' in render("cases.html", galleries=[gallery], notes=[])
+    assert 'alt="heat map"' in render(
+        "cases.html", galleries=[gallery], notes=[], unit="image", subgroups=[pd.DataFrame()]
+    )
 
 
 def test_predict_writes_heat_maps_and_feature_maps(marked, tiny_backbone, tmp_path, command):

@@ -160,8 +160,12 @@ def test_folders_are_not_called_patients(phantoms, quick, tmp_path):
     assert (run.results["data"]["patients"], run.results["data"]["stand_ins"]) == (0, ["folder"])
 
 
-def test_seeds_reach_the_front_end_or_the_report_says_that_they_do_not(phantoms, quick, tiny_backbone, tmp_path):
-    options = quick | {"model": "hybrid", "seeds": [1, 0], "folds": 2, "out": tmp_path}
+def test_seeds_reach_the_front_end_or_the_report_says_that_they_do_not(
+    phantoms, quick, tiny_backbone, tmp_path, monkeypatch
+):
+    # On so few samples the regression, which has no luck, would answer alone.
+    monkeypatch.setattr("quanvex.training.blending.trust_in", lambda *counts: 1.0)
+    options = quick | {"jobs": 1, "model": "hybrid", "seeds": [1, 0], "folds": 2, "out": tmp_path}
     run = qx.train(phantoms, **options | {"settings": tiny_backbone | {"front_ends": ["auto", "shared"]}})
     own, shared = (experiment.front_end.predictions.probabilities for experiment in run.experiments)
     assert np.abs(own[0] - own[1]).max() > 1e-3

@@ -1,9 +1,11 @@
 """MetaImage, NRRD, Analyze and the other volume formats of SimpleITK, sliced and shown as NIfTI volumes are."""
 
 import hashlib
+import locale
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +45,22 @@ def voxel_digest(path: Path) -> str:
     return hashlib.sha256(_voxels(_opened(path)).T.data).hexdigest()
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    """Let one thread read, and then restore the process's locale, which ITK's reader of VTK files resets."""
+    with _READING:
+        before = locale.setlocale(locale.LC_ALL)
+        try:
+            yield
+        finally:
+            locale.setlocale(locale.LC_ALL, before)
+
+
 def _opened(path: Path) -> SimpleITK.ImageFileReader:
     """Read the header, and refuse anything but one volume of real or RGB voxels within the limits."""
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
-    with _READING:
+    with _reading():
         reader.ReadImageInformation()
     kind, components = SimpleITK.GetPixelIDValueAsString(reader.GetPixelID()), reader.GetNumberOfComponents()
     volumes = math.prod(reader.GetSize()[3:])
@@ -78,7 +91,7 @@ def _geometry(reader: SimpleITK.ImageFileReader) -> Nifti2Header:
 
 def _voxels(reader: SimpleITK.ImageFileReader) -> np.ndarray:
     """Return the volume with NIfTI's order of axes, and with any colours as the fields of each voxel."""
-    with _READING:
+    with _reading():
         values = SimpleITK.GetArrayFromImage(reader.Execute())
     _require_whole(Path(reader.GetFileName()), values.nbytes, reader)
     if values.dtype.kind == "c":

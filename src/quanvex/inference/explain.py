@@ -61,9 +61,9 @@ def heat_maps(network: Network, images: Sequence[Tensor], classes: Tensor, folds
 
 
 def _watched_within(layer: nn.Module) -> list[nn.Module]:
-    """Return the innermost layers of a user's module, a committee's poolings, and any other layer itself."""
+    """Return the innermost layers of a user's module, a committee's poolings if they count, and any other layer."""
     if isinstance(layer, Committee):
-        return [inner for inner in layer.modules() if isinstance(inner, AttentionPool)]
+        return [inner for inner in layer.modules() if isinstance(inner, AttentionPool) and layer.shares[1] > 0]
     if not isinstance(layer, UserModule):
         return [layer]
     return [inner for inner in layer.modules() if not any(inner.children())]
