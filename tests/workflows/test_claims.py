@@ -130,6 +130,11 @@ def test_the_claims_of_sonawane(expected):
     assert list(found.values()) == [expected] * 11
 
 
+def test_gradients_that_fall_only_so_far_decide_nothing():
+    wide = Gradients(1e-9, 0, 0, 1e-3, 1e-4)
+    assert Plateau(wide, wide, Gradients(1e-4, 0, 0, 1, 1e-4)).judgement().verdict == NOT_SHOWN
+
+
 def test_the_wide_encoding_takes_every_input_through_every_kind_of_gate():
     circuit = through_every_gate(0.1)
     assert (circuit.n_inputs, circuit.n_weights) == (1024, 64)

@@ -68,7 +68,7 @@ def with_rows_joined(entries: Sequence[Entry]) -> Sequence[Entry]:
     for entry in entries:
         labels[entry.path, entry.frame].add(entry.label)
     # One such image, or two classes, more likely show a mistake.
-    if sum(len(own) > 1 for own in labels.values()) < 2 or len(set().union(*labels.values())) < 3:
+    if sum(len(names) > 1 for names in labels.values()) < 2 or len(set().union(*labels.values())) < 3:
         return entries
     return [replace(entry, label="|".join(sorted(labels[entry.path, entry.frame]))) for entry in entries]
 

@@ -7,13 +7,14 @@ import torch
 
 import quanvex as qx
 from quanvex.circuits import cv_qnn
-from quanvex.papers import FAILED, HELD, Features, Gradients, Judgement, Section, cells, loss_gradients
+from quanvex.papers import FAILED, HELD, NOT_SHOWN, Features, Gradients, Judgement, Section, cells, loss_gradients
 
 BATCH = 64
 
 _MODES, _CUTOFF, _INPUTS, _DRAWS = 4, 5, 1024, 10
 _WIDE_VARIANCE, _NARROW_VARIANCE = 2.98e-63, 1.81e-5
 _PLATEAU = 1e-6  # Gradients have vanished if their variance falls by this factor, and so their size by 1,000.
+_NO_FALL = 0.1  # Above this factor they have plainly not.
 
 
 class Plateau(NamedTuple):
@@ -30,7 +31,9 @@ class Plateau(NamedTuple):
             f"a variance of {wide.variance:.1e} against {narrow.variance:.1e}. In our reconstruction the kept norm is "
             f"{wide.kept_norm:.0e}, and renormalised the variance is {wide.renormalised_variance:.1e}"
         )
-        return Judgement(HELD if wide.variance < _PLATEAU * narrow.variance else FAILED, evidence)
+        if wide.variance < _PLATEAU * narrow.variance:
+            return Judgement(HELD, evidence)
+        return Judgement(NOT_SHOWN if wide.variance < _NO_FALL * narrow.variance else FAILED, evidence)
 
     def section(self) -> Section:
         rows = [
