@@ -234,6 +234,7 @@ def reproduce(
 
     Example: quanvex reproduce hqcnn scans/ --quick --out runs/khan
     """
+    from quanvex.papers.findings import DIFFERENCES
     from quanvex.workflows.reproduce import Reproduction, reproduce
 
     done = reproduce(
@@ -266,7 +267,9 @@ def reproduce(
     show_table(done.headline)
     if len(done.external):
         show_table(done.external)
-    show_table(done.claims)
+    differences = done.claims[DIFFERENCES]
+    is_repeated = (differences == differences.shift()) & (differences != "")
+    show_table(done.claims.assign(**{DIFFERENCES: differences.mask(is_repeated, "as above")}))
     if done.obstacle:
         say(done.obstacle)
     say(f"Report: {done.page}")

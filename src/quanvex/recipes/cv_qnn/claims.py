@@ -102,8 +102,9 @@ class Sonawane(Paper):
     )
     data = "841 photographs of the mouth that are not public, and 31 from another source"
     protocol = (
-        "The paper validates on 100 of its own photographs, and tests on an external cohort of 31, which is a harder "
-        "test than any split. Without --external, a supplied split or one of 70/15/15 by image stands in for that."
+        "The paper validates on 100 of its own photographs, and tests on an external cohort of 31. Our validation set "
+        "is the supplied one, or 15% of the images. Without --external, the supplied test set or another 15% stands in "
+        "for the cohort."
     )
     reconstructed = ("the encoding and the readout's probability are ours",)
     proposed = _BEST
