@@ -106,4 +106,5 @@ def _paired(test: Comparison) -> Judgement:
         return Judgement(
             UNTESTED, f"{evidence}, but a verdict needs {LEAST_SEEDS} seeds and every class in the test set"
         )
+    evidence += f", p {cells.p_value(test.p_holm)} after Holm's correction"
     return Judgement({BETTER: HELD, WORSE: FAILED}.get(test.verdict, NOT_SHOWN), evidence)
