@@ -1,5 +1,6 @@
 """Table 7 of Sonawane et al.: the loss's gradient with 1,024 features as inputs, and with 16 components."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -67,7 +68,7 @@ def measure_plateau(features: Features, squeezing: float) -> Plateau:
 def through_every_gate(squeezing: float) -> qx.PhotonicCircuit:
     """Encode 1,024 inputs by rounds of all five kinds of gate, before two full layers."""
     modes = [[mode] for mode in range(_MODES)]
-    one_round: list[tuple[str, list[float], list[int]]] = [
+    one_round: list[tuple[str, Sequence[float], list[int]]] = [
         *(("squeeze", [squeezing, 1], wires) for wires in modes),
         *(("beamsplit", [1, 1], [mode, mode + 1]) for mode in range(_MODES - 1)),
         *(("rotate", [1], wires) for wires in modes),
