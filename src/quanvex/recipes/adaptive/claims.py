@@ -81,7 +81,7 @@ class Ajlouni(Paper):
         adaptive, whole = trained.pair(self.proposed), trained.pair(("whole", "adaptive"))
         race, of_cnn = _Race(trained), ["the CNN's layout is ours"]
         against_cnn = [
-            Claim.of("It is more accurate than the CNN", lambda experiment: beats(experiment, _CNN), adaptive),
+            Claim.of("HQCNN is more accurate than the CNN", lambda experiment: beats(experiment, _CNN), adaptive),
             race.claim("It converges in fewer epochs than the CNN", _PATCH_MODEL, _CNN_MODEL, "adaptive"),
             Claim.of("After the first fifth of training, HQCNN leads the CNN at every epoch", _leads, adaptive),
         ]
