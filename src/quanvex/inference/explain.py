@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from quanvex.errors import QuanvexError, unknown
-from quanvex.inference.layer_cam import token_evidence, transformer_of
+from quanvex.inference.layer_cam import summed_over_views, token_evidence, transformer_of
 from quanvex.models.compiled import CompiledBackbone
 from quanvex.models.network import Network
 from quanvex.models.user_module import UserModule
@@ -102,15 +102,14 @@ class _Watcher:
             if gradient is not None:
                 centred = features.detach() - features.detach().mean((2, 3), keepdim=True)
                 views = (centred * gradient).sum(1).unflatten(0, (self._images, -1))
-                products.append(views[:, 0] + views[:, 1:].flip(3).sum(1))  # A second view is the mirror image.
+                products.append(summed_over_views(views))
         return products
 
 
 def _as_map(weights: Tensor, views: int) -> Tensor:
-    """Lay attention over tokens out as a square. That on a mirrored view is mirrored back, and added."""
+    """Lay attention over tokens out as one square for each image."""
     side = round((weights.shape[1] / views) ** 0.5)
-    maps = weights.reshape(len(weights), views, side, side)
-    return maps[:, 0] if views == 1 else maps[:, 0] + maps[:, 1].flip(2)
+    return summed_over_views(weights.reshape(len(weights), views, side, side))
 
 
 def _smoothed(maps: Sequence[Tensor]) -> Tensor:

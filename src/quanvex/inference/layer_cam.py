@@ -62,5 +62,9 @@ def _of_batch(network: Network, images: Tensor, classes: Tensor, folds: Sequence
         evidence = (gradient * (patches - patches.mean(1, keepdim=True))).relu().sum(2).reshape(len(images), -1)
         total = total + evidence / evidence.sum(1, keepdim=True).clamp(min=1e-30)
     side = round(patches.shape[1] ** 0.5)
-    views = total.reshape(len(images), -1, side, side)
-    return views[:, 0] + views[:, 1:].flip(3).sum(1)  # A second view is the mirror image.
+    return summed_over_views(total.reshape(len(images), -1, side, side))
+
+
+def summed_over_views(maps: Tensor) -> Tensor:
+    """Add up maps of (N, views, h, w). A second view is the mirror image, so its map is mirrored back."""
+    return maps[:, 0] + maps[:, 1:].flip(3).sum(1)

@@ -197,7 +197,8 @@ def best_shares(logits: np.ndarray, labels: np.ndarray, groups: np.ndarray, bags
     picked /= picked.sum()
     trust, prior = trust_in(labels), candidates[0]
     if bags and not bags.are_single:
-        prior = np.array([_REGRESSION_ON_SLICES, *[(1 - _REGRESSION_ON_SLICES) / (experts - 1)] * (experts - 1)])
+        prior = np.full(experts, (1 - _REGRESSION_ON_SLICES) / (experts - 1))
+        prior[0] = _REGRESSION_ON_SLICES
     return trust * picked + (1 - trust) * prior
 
 

@@ -46,7 +46,8 @@ def pooled(logits: Tensor, bags: Bags, counts: Tensor | None = None) -> Tensor:
     sharp = SHARPNESS * (logits - logits.mean(1, keepdim=True))
     counts = torch.ones_like(sharp[:, 0]) if counts is None else counts.to(sharp)
     peaks = torch.segment_reduce(sharp.detach(), "max", lengths=lengths)
-    terms = counts[:, None] * (sharp - peaks.repeat_interleave(lengths, 0)).exp()
+    below_peak = sharp - peaks.repeat_interleave(lengths, 0)  # At most 0, so its exponential cannot overflow.
+    terms = counts[:, None] * below_peak.exp()
     totals = torch.segment_reduce(counts, "sum", lengths=lengths)[:, None]
     return (peaks + (torch.segment_reduce(terms, "sum", lengths=lengths) / totals).log()) / SHARPNESS
 
