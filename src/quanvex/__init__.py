@@ -5,6 +5,6 @@ The public names are listed in `__init__.pyi`. Each loads on first use, so impor
 
 import lazy_loader
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -117,7 +117,9 @@ def test_photon_loss_and_dark_counts_match_the_closed_form_and_a_beam_splitter(c
     ("circuit", "noise", "message"),
     [
         ("ring", {"photon_loss": 0.1}, "qubits has no photon_loss"),
-        ("photonic", {"shots": 10}, "modes has no shots"),
+        ("photonic", {"depolarising": 0.1}, "modes has no depolarising"),
+        ("ring", {"squeezing_limit": 0}, "qubits has no squeezing_limit"),
+        ("photonic", {"squeezing_limit": -3}, "from 0 to 100"),
         ("ring", {"shots": 0}, "whole number from 1"),
         ("ring", {"shots": 2.5}, "whole number from 1"),
         ("ring", {"depolarising": 5}, "from 0 to 0.75"),

@@ -63,6 +63,16 @@ def evaluate(
         list[str] | None,
         Option(metavar="KIND=VALUES", help="Sweep these levels, such as shots=10,100; repeat for more."),
     ] = None,
+    robustness: Annotated[
+        bool, Option("--robustness", help="Score the model and its controls on corrupted and attacked images.")
+    ] = False,
+    perturb: Annotated[
+        list[str] | None,
+        Option(metavar="KIND=VALUES", help="Do so at these levels alone, such as blur=1,2; repeat for more."),
+    ] = None,
+    robustness_samples: Annotated[
+        int | None, Option(help="To perturb; 1,000 if left out, or 100 with a backbone.")
+    ] = None,
     backend: Annotated[
         str | None,
         Option(help="Also run the circuits on pennylane:DEVICE, qiskit:aer, qiskit:fake_NAME, or that of a .py file."),
@@ -79,10 +89,11 @@ def evaluate(
     trust: options.Trust = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Count the circuits and shots, and run nothing.")] = False,
 ) -> None:
-    """Score a trained model on an external set or its own held-out images: as it is, under noise, or on a backend.
+    """Score a trained model on an external set or its own held-out images: as it is, noisy, perturbed or on a backend.
 
     Example: quanvex evaluate runs/first other-hospital/ --noise --out runs/external
     """
+    from quanvex.report.robustness import robustness_sentences
     from quanvex.workflows.evaluate import evaluate
 
     if noise and sweep:
@@ -94,6 +105,8 @@ def evaluate(
         model=model,
         variant=variant,
         sweep=noise or parse_settings(sweep or [], "--sweep", "shots=10,100"),
+        robustness=parse_settings(perturb or [], "--perturb", "blur=1,2") or robustness,
+        robustness_samples=robustness_samples,
         backend=backend,
         shots=shots,
         unit=unit,
@@ -110,11 +123,11 @@ def evaluate(
     if isinstance(done, str):
         say(done)
         return
-    for table in (done.table, done.sweep, done.backend):
+    for table in (done.table, done.sweep, done.robustness, done.backend):
         if not table.empty:
             show_table(table)
     show_subgroups(done.result.subgroups, done.result.by, done.result.classes, done.result.positive)
-    for note in done.result.notes:
+    for note in [*robustness_sentences(done.result.robustness), *done.result.notes]:
         say(note)
     how = ", each by the fold that held it out" if done.result.held_out else ""
     say(f"Scored {done.result.scored:,} samples{how}. Page: {done.page}")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quanvex.circuits import BaseCircuit, Circuit, PhotonicCircuit
+from quanvex.circuits import BaseCircuit, Circuit, Noise, PhotonicCircuit
 from quanvex.circuits.angles import Symbol
 from quanvex.engines.density import Density
 from quanvex.engines.expansions import exact_expansion, noisy_expansion
@@ -25,6 +25,7 @@ RowEngine = StateVector | Density | Prepared | Gaussian | Fock
 
 _GATES_WITH_SIZE = ("displace", "squeeze", "kerr")  # their first parameter is a size, and no periodic angle
 _SIZE_RANGE = 0.1
+_NO_NOISE = Noise()
 
 
 def require_readable(circuit: BaseCircuit) -> None:
@@ -36,27 +37,32 @@ def require_readable(circuit: BaseCircuit) -> None:
         raise QuanvexError(f'The circuit has no output. Say what to read, for example circuit.expect("{example}").')
 
 
-def row_engine(circuit: BaseCircuit, cutoff: int | None = None, depolarising: float = 0.0) -> RowEngine:
-    """Return the engine that runs the circuit once for each row of a batch. A `cutoff` forces the Fock engine."""
+def row_engine(circuit: BaseCircuit, cutoff: int | None = None, noise: Noise = _NO_NOISE) -> RowEngine:
+    """Return the engine that runs the circuit once for each row of a batch. A `cutoff` forces the Fock engine.
+
+    Of the `noise`, an engine has what acts on gates. The rest is the detector's.
+    """
     require_readable(circuit)
     if isinstance(circuit, PhotonicCircuit):
         if cutoff is not None:
-            return Fock(circuit, cutoff)
+            return Fock(circuit, cutoff, noise.largest_squeezing)
         pruned = prune_gates(circuit)
-        return Gaussian(pruned) if is_gaussian(pruned) else Fock(pruned, None)
+        if is_gaussian(pruned):
+            return Gaussian(pruned, noise.largest_squeezing)
+        return Fock(pruned, None, noise.largest_squeezing)
     if cutoff is not None:
         raise QuanvexError("A cutoff is for photonic circuits. Leave it out for qubits.")
     assert isinstance(circuit, Circuit)
     if needs_preparing(circuit) or repeats_products(circuit):
-        return Prepared(circuit, depolarising)
-    return Density(circuit, depolarising) if depolarising else StateVector(compile_circuit(circuit))
+        return Prepared(circuit, noise.depolarising)
+    return Density(circuit, noise.depolarising) if noise.depolarising else StateVector(compile_circuit(circuit))
 
 
-def patch_engine(circuit: BaseCircuit, depolarising: float = 0.0) -> Polynomial | RowEngine:
+def patch_engine(circuit: BaseCircuit, noise: Noise = _NO_NOISE) -> Polynomial | RowEngine:
     """Return the engine for a quanvolution: the polynomial, unless there is none or the state vector is cheaper."""
-    if isinstance(circuit, Circuit) and depolarising:
+    if isinstance(circuit, Circuit) and noise.depolarising:
         # Take any polynomial, since a density matrix for each patch is so costly.
-        if expansion := noisy_expansion(circuit, depolarising):
+        if expansion := noisy_expansion(circuit, noise.depolarising):
             return Polynomial(expansion, circuit.n_inputs)
     elif isinstance(circuit, Circuit) and not needs_preparing(circuit):
         program = compile_circuit(circuit)
@@ -66,7 +72,7 @@ def patch_engine(circuit: BaseCircuit, depolarising: float = 0.0) -> Polynomial 
         most_terms = 1.5 * program.cost + 16 * len(program.steps) + 100
         if expansion and expansion.support.sum() <= most_terms:
             return Polynomial(expansion, circuit.n_inputs, StateVector(program))
-    return row_engine(circuit, None, depolarising)
+    return row_engine(circuit, None, noise)
 
 
 def random_weights(circuit: BaseCircuit, **options: Any) -> Tensor:

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quanvex.circuits import BaseCircuit, Noise
+from quanvex.circuits import BaseCircuit, Noise, PhotonicCircuit
 from quanvex.circuits.observables import Observable, Probability, Product
+from quanvex.engines.counting import Counter
 from quanvex.engines.dispatch import as_array, is_traced
 from quanvex.engines.kernels import binomial, threads
 
@@ -32,6 +33,7 @@ class Detector:
     shots: int | None = None
     # The outputs that are the probabilities of one reading's outcomes. They share their shots, and so add up to 1.
     distributions: tuple[list[int], ...] = ()
+    counter: Counter | None = None  # A layer draws photonic shots with it first, since they need the variances.
 
     def __call__(self, values: Tensor) -> Tensor:
         if not self.shots:
@@ -120,9 +122,13 @@ def _distributions(circuit: BaseCircuit) -> tuple[list[int], ...]:
 def with_detection_noise(circuit: CircuitType, noise: Noise) -> tuple[CircuitType, Detector | None]:
     """Return the circuit for an engine to run, and the detector, if any, to apply to the engine's outputs.
 
-    Readout error and photon loss only rescale the observables, so they go into the circuit. Shots (for qubits) and
-    dark counts (for modes) go into the detector.
+    Readout error and photon loss only rescale the observables, so they go into the circuit. Shots and dark counts go
+    into the detector, and with photonic shots the loss does too.
     """
+    if noise.shots and isinstance(circuit, PhotonicCircuit):
+        split, exact_detector = one_output_per_product(circuit)
+        counts_photons = [bool(_photon_number_share(observable)) for observable in split.observables]
+        return split, replace(exact_detector, counter=Counter(counts_photons, noise))
     detector = None
     if noise.shots:
         distributions = _distributions(circuit)

@@ -26,7 +26,15 @@ from quanvex.engines.kernels import amplitudes, threads
 from quanvex.engines.kernels.arithmetic import Array
 from quanvex.engines.kernels.fock_matrices import work_rows
 from quanvex.engines.kernels.simd import LANES
-from quanvex.engines.optics import NORM, PhotonicStep, joined_modes, photonic_steps, read_operators, widest_state
+from quanvex.engines.optics import (
+    NORM,
+    PhotonicStep,
+    StepAngles,
+    joined_modes,
+    photonic_steps,
+    read_operators,
+    widest_state,
+)
 from quanvex.errors import DivergedError, QuanvexError, size_text
 
 MAX_CUTOFF = 64
@@ -49,7 +57,7 @@ class Fock:
 
     name = "Fock"
 
-    def __init__(self, circuit: PhotonicCircuit, cutoff: int | None) -> None:
+    def __init__(self, circuit: PhotonicCircuit, cutoff: int | None, largest_squeezing: float = math.inf) -> None:
         if cutoff is not None and not (isinstance(cutoff, Integral) and 2 <= cutoff <= MAX_CUTOFF):
             raise QuanvexError(f"A cutoff is a whole number from 2 to {MAX_CUTOFF}, but got {cutoff!r}.")
         self._steps = _one_mode_steps_early(photonic_steps(circuit))
@@ -60,7 +68,7 @@ class Fock:
         subsystems = joined_modes(circuit)
         self._moments = sorted(read_operators(circuit)) + [(modes[0], NORM) for modes in subsystems]
         self._readout = _readout_table(circuit, self._moments, subsystems)
-        self._angles = AngleTable([step.angle for step in self._steps], circuit.n_inputs)
+        self._angles = StepAngles(self._steps, circuit.n_inputs, largest_squeezing)
         self._programs: dict[tuple[int, int], FockProgram] = {}  # by cutoff and samples in a block
         self._joined_modes = widest_state(circuit)
         least_cutoff = self._given_cutoff or _TRIAL_CUTOFFS[1]
@@ -112,8 +120,21 @@ class Fock:
         values_and_norm = self._readout(moments)
         return values_and_norm[:, :-1].contiguous(), values_and_norm[:, -1]
 
-    def plain_moments(self, cutoff: int, angles: Tensor) -> Tensor:
-        """Return the (batch, moments) moments at (batch, steps) angles, from PyTorch operations."""
+    def variances(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return the (batch, n_outputs) variances of one shot, where each output is one photon number or quadrature.
+
+        They are those of the state within the last call's cutoff, once that is normalised.
+        """
+        assert self.cutoff is not None
+        squares = [(mode, letter if letter == NORM else 2 * letter) for mode, letter in self._moments]
+        wanted = list(dict.fromkeys([*self._moments, *squares]))
+        moments = self.plain_moments(self.cutoff, self._angles(x, w), wanted)
+        first, norm = self._outputs(moments[:, : len(self._moments)])
+        second, _ = self._outputs(moments[:, [wanted.index(square) for square in squares]])
+        return second / norm[:, None] - (first / norm[:, None]).square()
+
+    def plain_moments(self, cutoff: int, angles: Tensor, moments: list[tuple[int, str]] | None = None) -> Tensor:
+        """Return the readout's (batch, moments) moments, or these, at (batch, steps) angles from PyTorch operations."""
         splitters = [step for step in self._steps if step.name == "beamsplit"]
         # A sample's own beam splitter can be larger than its state.
         matrix_axes = 2 if all(step.is_shared for step in splitters) else 3
@@ -124,7 +145,7 @@ class Fock:
             states = 4 * min(chunk_rows, len(angles))
         self._require_memory(cutoff, 2 * angles.element_size() * states * cutoff**self._joined_modes, angles.device)
         chunks = angles.split(chunk_rows)
-        return torch.cat([plain_moments(self._steps, self._moments, cutoff, chunk) for chunk in chunks])
+        return torch.cat([plain_moments(self._steps, moments or self._moments, cutoff, chunk) for chunk in chunks])
 
     def forward_arrays(self, cutoff: int, angles: Array) -> Array:
         """Run the kernel forwards, and return the moments."""

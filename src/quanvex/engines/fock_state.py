@@ -24,7 +24,7 @@ def plain_moments(
 ) -> Tensor:
     """Return the (batch, moments) value of each (mode, letter) on its own subsystem, at (batch, steps) angles.
 
-    `moments` must have the letter NORM once for each subsystem.
+    `moments` must have the letter NORM once for each subsystem. A doubled letter, such as NN, is the operator's square.
     """
     photon_numbers = torch.arange(cutoff, device=angles.device, dtype=angles.dtype)
     vacuum = (photon_numbers == 0).to(angles.dtype.to_complex())[:, None].expand(cutoff, len(angles))
@@ -153,18 +153,31 @@ class Subsystem:
             marginal = squares.sum(other_axes) if other_axes else squares
             return marginal.sum(-1)
 
-        distributions = {mode: distribution(self.modes.index(mode)) for mode, letter in operators if letter == "N"}
-        values = {(mode, "N"): photon_numbers @ probabilities for mode, probabilities in distributions.items()}
+        def lowered(mode: int, times: int) -> Tensor:
+            """Return the (batch,) expectation value of the mode's annihilation operator a, or of a^2."""
+            state = self.state.movedim(self.modes.index(mode), -2)
+            factors = photon_numbers[1:] if times == 1 else photon_numbers[2:] * photon_numbers[1:-1]
+            terms = state[..., :-times, :].conj() * state[..., times:, :] * factors[:, None].sqrt()
+            return terms.flatten(0, -2).sum(0)
+
+        counted = {mode for mode, letter in operators if letter not in ("X", "P", NORM)}
+        distributions = {mode: distribution(self.modes.index(mode)) for mode in sorted(counted)}
+        values = {}
         for mode, letter in operators:
             if letter == NORM:
                 # Every mode's distribution sums to the squared norm, so one that is at hand will do.
                 any_distribution = next(iter(distributions.values())) if distributions else distribution(0)
                 values[mode, letter] = any_distribution.sum(0)
-            elif letter != "N":
-                state = self.state.movedim(self.modes.index(mode), -2)
-                terms = state[..., :-1, :].conj() * state[..., 1:, :] * photon_numbers[1:, None].sqrt()
-                mean_field = terms.flatten(0, -2).sum(0)  # <a>
+            elif letter == "N":
+                values[mode, letter] = photon_numbers @ distributions[mode]
+            elif letter == "NN":
+                values[mode, letter] = photon_numbers.square() @ distributions[mode]
+            elif letter in ("X", "P"):
+                mean_field = lowered(mode, 1)
                 values[mode, letter] = 2 * (mean_field.real if letter == "X" else mean_field.imag)
+            else:  # X^2 is 2n + 1 + 2 Re a^2, and P^2 has the other sign.
+                sign = 1 if letter == "XX" else -1
+                values[mode, letter] = (2 * photon_numbers + 1) @ distributions[mode] + 2 * sign * lowered(mode, 2).real
         return values
 
 

@@ -5,6 +5,7 @@ the quadratures (x0, p0, x1, p1, ...). In the vacuum, the number is its mean and
 its variance. The photon number is (x^2 + p^2 - 2) / 4.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,10 @@ import torch
 from torch import Tensor
 
 from quanvex.circuits import PhotonicCircuit
-from quanvex.engines.angle_table import AngleTable
 from quanvex.engines.dispatch import as_array, differentiable_gradients, is_traced
 from quanvex.engines.kernels import quadratures
 from quanvex.engines.kernels.quadratures import ROTATE, SHIFT, STRETCH
-from quanvex.engines.optics import photonic_steps
+from quanvex.engines.optics import StepAngles, photonic_steps
 
 _MOVE_KINDS = {"rotate": ROTATE, "squeeze": STRETCH, "displace": SHIFT}
 
@@ -26,9 +26,9 @@ class Gaussian:
 
     name = "Gaussian"
 
-    def __init__(self, circuit: PhotonicCircuit) -> None:
+    def __init__(self, circuit: PhotonicCircuit, largest_squeezing: float = math.inf) -> None:
         steps = photonic_steps(circuit)
-        self._angles = AngleTable([step.angle for step in steps], circuit.n_inputs)
+        self._angles = StepAngles(steps, circuit.n_inputs, largest_squeezing)
         self.n_quadratures = 2 * circuit.modes  # X of mode m is number 2m, and P is number 2m + 1
 
         # A move (kind, i, j, step) acts on the quadratures i and j with that step's angle. The last comes first.
@@ -70,6 +70,25 @@ class Gaussian:
 
     def plain_moments(self, angles: Tensor) -> Tensor:
         """Return (batch, read, 2): the mean and variance of each quadrature that is read, at (batch, steps) angles."""
+        mean, linear = self._carried_back(angles)
+        return torch.stack([mean, linear.square().sum(0)], 2)
+
+    def variances(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return the (batch, n_outputs) variances of one shot, where each output is one photon number or quadrature.
+
+        A mode with the means m and the covariance matrix V has Var(n) = (tr(V^2) + 2 m'Vm - 2) / 8.
+        """
+        mean, linear = self._carried_back(self._angles(x.double(), w.double()))
+        means, by_mode = mean.unflatten(1, (-1, 2)), linear.unflatten(2, (-1, 2))
+        covariance = torch.einsum("kbmi,kbmj->bmij", by_mode, by_mode)
+        along_mean = torch.einsum("bmi,bmij,bmj->bm", means, covariance, means)
+        of_photons = (covariance.square().sum((2, 3)) + 2 * along_mean - 2) / 8
+        of_quadratures = linear.square().sum(0)
+        variances = of_quadratures @ mean.new_tensor(self._linear) + of_photons @ mean.new_tensor(4 * self._square[::2])
+        return variances.to(x.dtype)
+
+    def _carried_back(self, angles: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each read quadrature as its mean (batch, read) and its coefficients (quadratures, batch, read)."""
         # Zeros that depend on the angles, so that a constant output stays in the graph.
         mean = angles.sum(1, keepdim=True) * angles.new_zeros(len(self.read))
         # Entry k is the (batch, read) coefficient of the vacuum's quadrature k.
@@ -83,8 +102,7 @@ class Gaussian:
                 linear[i], linear[j] = (-angle).exp() * linear[i], angle.exp() * linear[j]
             else:
                 mean = mean + 2 * angle * linear[i]
-        variance = torch.stack(linear).square().sum(0)
-        return torch.stack([mean, variance], 2)
+        return mean, torch.stack(linear)
 
     def _outputs(self, moments: Tensor) -> Tensor:
         mean, variance = moments.unbind(2)

@@ -1,8 +1,12 @@
 """Simplify a photonic circuit, and split its gates into the one-parameter steps that both engines run."""
 
+import math
 from typing import NamedTuple
 
+from torch import Tensor
+
 from quanvex.circuits import Angle, PhotonicCircuit
+from quanvex.engines.angle_table import AngleTable
 
 DIAGONAL = ("rotate", "kerr")  # these gates change phases, and no photon number
 NORM = "I"  # the letter of the identity, whose expectation value is the squared norm
@@ -19,6 +23,23 @@ class PhotonicStep(NamedTuple):
     def is_shared(self) -> bool:
         """Whether no input occurs in the angle, so that one matrix serves a whole batch."""
         return all(symbol.kind == "w" for symbol in self.angle.symbols)
+
+
+class StepAngles:
+    """The angles of some steps, with each squeezing cut off at the largest size that the device has."""
+
+    def __init__(self, steps: list[PhotonicStep], n_inputs: int, largest_squeezing: float) -> None:
+        self._table = AngleTable([step.angle for step in steps], n_inputs)
+        self._limits = [largest_squeezing if step.name == "squeeze" else math.inf for step in steps]
+        self._is_limited = any(map(math.isfinite, self._limits))
+
+    def __call__(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return (batch, steps) at inputs (batch, n_inputs) and weights (n_weights,)."""
+        angles = self._table(x, w)
+        if not self._is_limited:
+            return angles
+        limits = angles.new_tensor(self._limits)
+        return angles.clamp(-limits, limits)
 
 
 def prune_gates(circuit: PhotonicCircuit) -> PhotonicCircuit:

@@ -10,6 +10,7 @@ import pandas as pd
 from quanvex.circuits import Noise
 from quanvex.data.shortcuts import predicting_columns
 from quanvex.inference.backend_job import BackendJob, BackendResult
+from quanvex.inference.robustness import Robustness, RobustnessTest
 from quanvex.inference.scoring import Scorer, describe_left_out
 from quanvex.inference.sweeps import NoiseLevel
 from quanvex.models.network import Network
@@ -25,7 +26,7 @@ from quanvex.training.devices import seeded
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """A model's scores at one level of one kind of noise. Endless shots have the level None."""
+    """A model's scores at one level of one kind of noise. Endless shots, and no limit, have the level None."""
 
     noise: str
     level: float | None
@@ -54,6 +55,7 @@ class EvaluationResult:
     by: list[str]
     subgroups: list[Subgroup]  # with small ones joined
     screening: Screening | None
+    robustness: Robustness | None
 
     def as_dict(self) -> dict[str, Any]:
         return {"evaluation": FORMAT} | asdict(self) | {"noise": self.noise.given()}
@@ -63,10 +65,11 @@ def run_evaluation(
     scorer: Scorer,
     noisy: Mapping[NoiseLevel, Network],
     job: BackendJob | None,
+    robustness: RobustnessTest | None,
     subgroups: pd.DataFrame,
     reporter: Reporter,
 ) -> tuple[EvaluationResult, pd.DataFrame]:
-    """Score the model as it is, under each noise and on any backend. Return that, and the table of predictions."""
+    """Score the model as it is, under each noise, on any backend and perturbed. Return that and its predictions."""
     predictor, saved = scorer.predictor, scorer.predictor.saved
     with seeded(predictor.device, "evaluate"):
         on_backend = job.networks() if job else []
@@ -94,6 +97,7 @@ def run_evaluation(
         by=list(subgroups),
         subgroups=score_subgroups(plain, scored_subgroups),
         screening=screening(plain, scores, saved.classes, saved.positive),
+        robustness=robustness.run(reporter) if robustness else None,
     )
     table = scorer.samples.table[["image", "patient", "label"]].assign(status=scorer.statuses)
     table = _with_predictions(table, scorer, plain, prefix="")

@@ -19,7 +19,7 @@ from quanvex.errors import QuanvexError, listing
 from quanvex.inference.inputs import Images, Source, list_scans
 from quanvex.inference.maps import MapWriter
 from quanvex.inference.predictor import Predictor
-from quanvex.models.saved import choose_model, open_models
+from quanvex.models.saved import SavedModel, choose_model, open_models
 from quanvex.progress import QUIET, Reporter
 from quanvex.training.devices import check_device
 
@@ -53,12 +53,29 @@ def load(
         ['clear', 'ring', 'solid']
     """
     folder, models = open_models(Path(run).expanduser())
-    saved = choose_model(models, model, variant)
-    if build is None:
-        saved.admit_code(folder, trusted=trust)
-    else:
-        saved = saved.built_by(build)
+    saved = _admitted(choose_model(models, model, variant), folder, trust, build)
     return Model(saved, folder, check_device(device))
+
+
+def with_its_controls(model: Predictor, *, trust: bool, build: Callable[..., Any] | None) -> list[Predictor]:
+    """Open the members of the model's experiment, but for any that need a modality which this one does not take."""
+    chosen, members = model.saved, []
+    for saved in open_models(model.folder)[1]:
+        is_related = saved.variant == chosen.variant and saved.label.split(":")[0] == chosen.label.split(":")[0]
+        if is_related and saved.label == chosen.label:
+            members.append(model)
+        elif is_related and {branch.modality for branch in saved.plan.branches} <= set(model.modalities):
+            has_module = any(layer.is_module for layer in saved.plan.layers)
+            admitted = _admitted(saved, model.folder, trust, build if has_module else None)
+            members.append(Predictor(admitted, model.folder, model.device, beside=model))
+    return members
+
+
+def _admitted(saved: SavedModel, folder: Path, trust: bool, build: Callable[..., Any] | None) -> SavedModel:
+    if build is not None:
+        return saved.built_by(build)
+    saved.admit_code(folder, trusted=trust)
+    return saved
 
 
 class _Unlabelled(NamedTuple):

@@ -57,13 +57,17 @@ class Answers:
 class Predictor:
     """A saved model with its network. Any code of the model's own layers must have been admitted."""
 
-    def __init__(self, saved: SavedModel, folder: Path, device: torch.device) -> None:
+    def __init__(self, saved: SavedModel, folder: Path, device: torch.device, beside: "Predictor | None" = None):
+        """Build the network. Any stage that the model `beside` it has too is the very same module in both."""
         self.saved, self.folder, self.device = saved, folder, device
         self.network = saved.network(folder).to(device)
         self.modalities = [branch.modality for branch in saved.plan.branches]
-        self._stand_ins: dict[nn.Module, nn.Module] = {}
+        self._stages: dict[str, nn.Module] = beside._stages if beside else {}  # by the name of their weights
+        self._stand_ins: dict[nn.Module, nn.Module] = beside._stand_ins if beside else {}
+        for path, stem in saved.weight_files.items():
+            self.network.set_submodule(path, self._stages.setdefault(stem, self.network.get_submodule(path)))
         for frozen, branch in zip(self.network.frozen, saved.plan.branches, strict=True):
-            self._stand_ins |= compiled_backbones(frozen, branch.precision, device)
+            self._stand_ins.update(compiled_backbones(frozen, branch.precision, device) | self._stand_ins)
 
     def heat_maps(self, images: Sequence[Tensor], classes: Tensor, folds: Sequence[int] = ()) -> list[Tensor]:
         """Return what `explain.heat_maps` does, through the compiled backbones unless it needs their gradients."""
@@ -101,7 +105,7 @@ class Predictor:
         """Return the mean probabilities (images, classes) of these folds' models, or of all, image by image."""
         chosen = range(self.saved.folds) if folds is None else folds
         logits = self._logits([self.network], images, chosen)
-        return self._calibrated(logits, Bags.of_one(len(images[0])), chosen)[0].mean(0)
+        return self.calibrated(logits, Bags.of_one(len(images[0])), chosen)[0].mean(0)
 
     def answer(
         self,
@@ -124,7 +128,7 @@ class Predictor:
                 failures.setdefault(int(bags.owners[places[row]]), reason)
             for rows, batch in self.batches(decoded, batch_size):
                 logits[:, :, [places[row] for row in rows]] = self._logits(networks, batch, folds)
-        return Answers(self._calibrated(logits, bags, folds), logits[0].mean(0).cpu().numpy(), bags, failures)
+        return Answers(self.calibrated(logits, bags, folds), logits[0].mean(0).cpu().numpy(), bags, failures)
 
     def top_instances(self, answers: Answers, predicted: np.ndarray) -> np.ndarray:
         """Return for each sample the place among all the instances of the one that tells most."""
@@ -141,9 +145,9 @@ class Predictor:
         """Return (networks, folds, instances, classes)."""
         shared = _SharedWork(images, self._stand_ins)
         with faithful_arithmetic(self.device):
-            return torch.stack([shared.logits(network, folds) for network in networks]).float()
+            return torch.stack([shared.logits(network, images, folds) for network in networks]).float()
 
-    def _calibrated(self, logits: Tensor, bags: Bags, folds: Sequence[int]) -> np.ndarray:
+    def calibrated(self, logits: Tensor, bags: Bags, folds: Sequence[int]) -> np.ndarray:
         """Pool each fold's logits by sample, and return probabilities as (networks, folds, samples, classes)."""
         calibrations = [self.network.fold(number).classifier.calibration for number in folds]
         by_network = []
@@ -153,6 +157,17 @@ class Predictor:
         return torch.stack(by_network).cpu().numpy()
 
 
+@torch.no_grad()
+def logits_side_by_side(
+    predictors: Sequence[Predictor], images: Sequence[Sequence[Tensor]], folds: Sequence[int]
+) -> Tensor:
+    """Return (models, folds, instances, classes) for models that were opened beside each other, each on its images."""
+    shared = _SharedWork([batch for batches in images for batch in batches], predictors[0]._stand_ins)
+    with faithful_arithmetic(predictors[0].device):
+        pairs = zip(predictors, images, strict=True)
+        return torch.stack([shared.logits(predictor.network, batches, folds) for predictor, batches in pairs]).float()
+
+
 class _SharedWork:
     """The work that copies of a network have in common: their layers up to the first circuit, run in small batches.
 
@@ -160,12 +175,12 @@ class _SharedWork:
     """
 
     def __init__(self, images: Sequence[Tensor], stand_ins: Mapping[nn.Module, nn.Module]) -> None:
-        self._images, self._stand_ins = images, stand_ins
+        self._stand_ins = stand_ins
         self._results: dict[tuple[int | str, ...], Tensor] = {(id(batch),): batch for batch in images}
 
-    def logits(self, network: Network, folds: Sequence[int]) -> Tensor:
+    def logits(self, network: Network, images: Sequence[Tensor], folds: Sequence[int]) -> Tensor:
         """Return one copy's logits, as (folds, instances, classes)."""
-        features = [self._through(frozen, batch) for frozen, batch in zip(network.frozen, self._images, strict=True)]
+        features = [self._through(frozen, batch) for frozen, batch in zip(network.frozen, images, strict=True)]
         by_fold = []
         for fold in map(network.fold, folds):
             fronts = [self._through(tuned, part) for tuned, part in zip(fold.tuned, features, strict=True)]

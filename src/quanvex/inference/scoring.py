@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from quanvex.errors import QuanvexError, listing
 from quanvex.inference.overlap import TRAINING_PATIENT, overlap_of_other_data, overlap_of_run_samples
 from quanvex.inference.predictor import Predictor
 from quanvex.models.network import Network
+from quanvex.models.saved import SavedModel
 from quanvex.progress import Reporter
 from quanvex.stats.predictions import Predictions
 from quanvex.study.folder import RunFolder
@@ -31,13 +33,11 @@ _HELD_OUT = "For the run's held-out images, give the whole run folder, with its 
 _UNRELATED = "If the patient IDs are unrelated to those in training, as another hospital's are, give --unrelated-ids."
 
 
-@dataclass(frozen=True)
-class _Piece:
+class Piece(NamedTuple):
     """Some samples that go through the network together."""
 
     rows: np.ndarray
     folds: Sequence[int]  # whose mean answers for them
-    rule: Rule
 
 
 class Scorer:
@@ -46,7 +46,6 @@ class Scorer:
     Attributes:
         samples: What the model takes of the data.
         statuses: For each sample "ok", or why it is left out of the score.
-        held_out: Whether these are the run's own held-out samples.
         notes: Sentences on what could not be checked.
         top_instances: For each sample, once it is scored, the instance that tells most.
     """
@@ -70,11 +69,12 @@ class Scorer:
         if TRAINING_PATIENT in self.statuses:
             self.notes.append(_UNRELATED)
         self.notes += self.samples.dataset.notes
-        self.held_out, self.top_instances = False, self.samples.bags.starts.copy()
+        self._run: Run | None = None  # if its folds' held-out samples are scored
+        self.top_instances = self.samples.bags.starts.copy()
         # Under a paper's split, the test images that leak are left out, and any others are scored as new ones.
         by_fold = run_samples is not None and folder.read().protocol != "paper"
         if OK in self.statuses and not by_fold:
-            self._pieces = self._in_pieces(np.flatnonzero(self.scored), range(saved.folds), saved.rule)
+            self._parts = [Piece(np.flatnonzero(self.scored), range(saved.folds))]
         elif run_samples is not None:
             self._score_by_fold(Run.open(folder.path))
         else:
@@ -84,6 +84,12 @@ class Scorer:
                     f" The run's own data can be scored only by {saved.reading.unit}, so leave --unit out for that."
                 )
             raise QuanvexError(f"Nothing is left to score. {' '.join(describe_left_out(self.left_out))} {advice}")
+        self._pieces = self.pieces_of(np.flatnonzero(self.scored), SHARD)
+
+    @property
+    def held_out(self) -> bool:
+        """Say whether these are the run's own held-out samples."""
+        return self._run is not None
 
     @property
     def scored(self) -> np.ndarray:
@@ -95,23 +101,35 @@ class Scorer:
         return pd.Series(self.statuses)[~self.scored].value_counts().to_dict()
 
     def _score_by_fold(self, run: Run) -> None:
-        saved = self.predictor.saved
-        members = [member for result in run.experiments if result.variant == saved.variant for member in result.members]
-        first_seed = next(member for member in members if member.label == saved.label).heads[0]
-        self.held_out, self._pieces = True, []
-        for number, (fold, record) in enumerate(zip(run.folds.values(), first_seed, strict=True)):
-            self._pieces += self._in_pieces(np.array(fold["test"]), [number], rule_of(saved.plan, record))
+        self._run = run
+        self._parts = [Piece(np.array(fold["test"]), [number]) for number, fold in enumerate(run.folds.values())]
         tested = np.isin(np.arange(len(self.samples)), run.held_out.index)
         self.statuses = np.where(tested, OK, NEVER_HELD_OUT).tolist()
         self.notes = [note.text for note in run.notes]
 
-    def _in_pieces(self, rows: np.ndarray, folds: Sequence[int], rule: Rule) -> list[_Piece]:
-        return [_Piece(rows[piece], folds, rule) for piece in self.samples.bags.only(rows).pieces(SHARD)]
+    def pieces_of(self, rows: np.ndarray, instances: int) -> list[Piece]:
+        """Cut these samples into pieces of about so many instances, for each of which the same folds answer."""
+        parts = [Piece(part.rows[np.isin(part.rows, rows)], part.folds) for part in self._parts]
+        bags = self.samples.bags
+        return [
+            Piece(part.rows[piece], part.folds)
+            for part in parts
+            if len(part.rows)
+            for piece in bags.only(part.rows).pieces(instances)
+        ]
+
+    def rule_for(self, saved: SavedModel, folds: Sequence[int]) -> Rule:
+        """Return the rule by which one of the run's models answers for a piece with these folds."""
+        if self._run is None:
+            return saved.rule
+        results = [result for result in self._run.experiments if result.variant == saved.variant]
+        member = next(member for result in results for member in result.members if member.label == saved.label)
+        return rule_of(saved.plan, member.heads[0][folds[0]])
 
     def batch_sizes(self) -> list[list[int]]:
         """Return the number of instances in each call of the frozen layers, and then in each call of each fold."""
 
-        def sizes(pieces: Sequence[_Piece]) -> list[int]:
+        def sizes(pieces: Sequence[Piece]) -> list[int]:
             counts = [self.samples.bags.only(piece.rows).instances for piece in pieces]
             return [shard.stop - shard.start for count in counts for shard in shards(count)]
 
@@ -132,7 +150,8 @@ class Scorer:
             for place, reason in answers.failures.items():
                 self.statuses[rows[place]] = reason
             probabilities[:, rows], folds[rows] = answers.probabilities, piece.folds[0]
-            predicted[:, rows] = [piece.rule(of_network) for of_network in answers.probabilities]
+            rule = self.rule_for(saved, piece.folds)
+            predicted[:, rows] = [rule(of_network) for of_network in answers.probabilities]
             self.top_instances[rows] = instances[predictor.top_instances(answers, predicted[0, rows])]
         scored = self.scored
         labels, groups = self.labels[scored], pd.factorize(self.samples.groups[scored])[0]

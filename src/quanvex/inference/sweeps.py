@@ -26,6 +26,7 @@ _LEVELS: dict[str, list[Any]] = {
     "readout_error": [0.01, 0.02, 0.05, 0.1, 0.2],
     "photon_loss": [0.05, 0.1, 0.2, 0.4, 0.6],
     "dark_counts": [0.001, 0.01, 0.03, 0.1, 0.3],
+    "squeezing_limit": [6, 3, 1, 0.3, 0],
 }
 
 
@@ -43,7 +44,8 @@ def noisy_networks(predictor: Predictor, sweep: Sweep) -> dict[NoiseLevel, Netwo
         kind = plain_spelling(name)
         if kind not in kinds:
             raise unknown("noise for this circuit", name, kinds)
-        for level in [getattr(Noise(), kind), *_levels(kind, values)]:
+        ideal = getattr(Noise(), kind)
+        for level in [ideal, *checked_levels(kind, values, whole=kind == "shots", falling=ideal is None)]:
             networks[kind, level] = _under(predictor.network, kind, level)
     return networks
 
@@ -57,15 +59,15 @@ def _under(network: Network, kind: str, level: Any) -> Network:
     return swap_circuits(network, noisy)
 
 
-def _levels(kind: str, values: Any) -> list[Any]:
-    """Check the levels, and order them from little noise to much."""
+def checked_levels(kind: str, values: Any, *, whole: bool, falling: bool) -> list[Any]:
+    """Check the levels of a kind of noise or perturbation, and sort them."""
     items = [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
     listed = [level for item in items for level in (item if isinstance(item, list) else [item])]
     try:
-        levels: list[Any] = TypeAdapter(list[int] if kind == "shots" else list[float]).validate_python(listed)
+        levels: list[Any] = TypeAdapter(list[int] if whole else list[float]).validate_python(listed)
     except ValidationError as error:
-        wanted = "whole numbers" if kind == "shots" else "numbers such as 0.01"
+        wanted = "whole numbers" if whole else "numbers such as 0.01"
         raise QuanvexError(f"{kind} takes {wanted}, but got {error.errors()[0]['input']!r}.") from None
     if not 1 <= len(levels) <= MAX_LEVELS:
         raise QuanvexError(f"A sweep takes 1 to {MAX_LEVELS} values of {kind}, but got {len(levels)}.")
-    return sorted(set(levels), reverse=kind == "shots")
+    return sorted(set(levels), reverse=falling)

@@ -4,7 +4,7 @@ Format 2 added `reading`. Format 3 added the members' roles and descriptions, th
 methods, typed layers and learners. Format 4 added calibration to the prevalence, front ends for each seed, the run's
 positive class, and what stood in for patient IDs. Format 5 added users' modules, names, baselines of a run, learning
 curves, and the committee of `hybrid`. Format 6 added the unit, the columns and the finding of a label table, and
-subgroups.
+subgroups. Format 7 added training on perturbations, and the limit on squeezing.
 """
 
 import re
@@ -45,7 +45,8 @@ _CONTROLS = {
 }
 # Each has the value that an experiment from before it behaves as.
 _LATER_SETTINGS = {"circuit_learning_rate": "none", "sensitivity": "none", "front_ends": "auto"}
-_LATER_SETTINGS |= {"train_share": "1.0", "effort": "default"}
+_LATER_SETTINGS |= {"train_share": "1.0", "effort": "default", "squeezing_limit": "none", "end_to_end": "false"}
+_LATER_SETTINGS |= {"perturb": "none", "attack_size": "2.0"}
 _OF_NORMS = ("eps", "momentum")
 _WORDING_OF_NOTES = {
     "Paper protocol:": NoteKind.PAPER_PROTOCOL,
@@ -56,7 +57,7 @@ _WORDING_OF_NOTES = {
 
 
 def lift(content: Json) -> Json:
-    """Turn the content of a `run.json` or `model.json` of any earlier format into that of format 6."""
+    """Turn the content of a `run.json` or `model.json` of any earlier format into that of format 7."""
     if content["format"] == 1:
         for record in content.get("models", [content]):
             record["reading"] = {"window": record.pop("window"), "format_1": True}
@@ -70,8 +71,8 @@ def lift(content: Json) -> Json:
         if "experiments" in content:
             _lift_run_of_format_3(content)
         content["format"] = 4
-    if content["format"] in (4, 5):
-        content["format"] = 6
+    if content["format"] in (4, 5, 6):
+        content["format"] = 7
     return content
 
 

@@ -19,6 +19,7 @@ from quanvex.training.blending import Blending
 from quanvex.training.decisions import Decision
 from quanvex.training.descent import Descent
 from quanvex.training.learner import ReusedHead
+from quanvex.training.perturbations import Perturbation
 from quanvex.training.support_vectors import SupportVectors
 
 _BESIDE_A_KERNEL_MACHINE = Descent(epochs=30, batch_size=32, learning_rate=0.002, schedule="cosine", balanced=True)
@@ -302,6 +303,25 @@ class Plan(_Value):
         for branch in self.branches:
             may_take_it = branch.mixed_precision and is_safe_in_bfloat16(branch.frozen)
             branches.append(branch.changed(precision=precision if may_take_it else "float32"))
+        return self.changed(branches=branches)
+
+    def trained_on(self, perturbation: Perturbation) -> Self:
+        """Return the plan whose first layers that train see perturbed images. Any after them see clean features."""
+
+        def perturbed(learner: Descent | ReusedHead | SupportVectors) -> Descent:
+            if type(learner) is not Descent:
+                raise QuanvexError(
+                    "perturb needs a network that trains by gradient descent from the images on, and this model is "
+                    "fitted to cached features. With hybrid, set fine_tune as well."
+                )
+            return learner.model_copy(update={"perturbation": perturbation})
+
+        if not any(branch.tuning for branch in self.branches):
+            return self.changed(learner=perturbed(self.learner))
+        branches = []
+        for branch in self.branches:
+            tuning = branch.tuning and branch.tuning.changed(learner=perturbed(branch.tuning.learner))
+            branches.append(branch.changed(tuning=tuning))
         return self.changed(branches=branches)
 
     def under(self, noise: Noise) -> Self:

@@ -40,6 +40,7 @@ from quanvex.models.trust import origin_of_function, run_file, source_of_file, t
 from quanvex.training.blending import Blending
 from quanvex.training.decisions import SENSITIVITY_CONFIDENCE, Decision
 from quanvex.training.descent import Descent, Optimiser
+from quanvex.training.perturbations import ATTACKS, Perturbation
 
 DESCENT_SETTINGS = ("epochs", "batch_size", "learning_rate", "optimiser")
 TRAINING_SETTINGS = (*DESCENT_SETTINGS, "circuit_learning_rate")
@@ -112,8 +113,8 @@ class Recipe(BaseModel):
 
     The fields are those of a pydantic model, so their types and limits are checked. A field of type `qx.Circuit` also
     takes a ready circuit's name or a file. Every recipe has the settings for noise, `sensitivity`, `front_ends`,
-    `train_share`, and `epochs`, `batch_size`, `learning_rate`, `circuit_learning_rate` and `optimiser`. It may declare
-    any of them again with another default.
+    `train_share`, `perturb`, and `epochs`, `batch_size`, `learning_rate`, `circuit_learning_rate` and `optimiser`.
+    It may declare any of them again with another default.
 
     Attributes:
         name: The name in tables and in `--model`. By default the class `MyNet` is called `my-net`.
@@ -161,11 +162,16 @@ class Recipe(BaseModel):
     )
 
     train_share: float = Field(1.0, gt=0, le=1, description="Share of the training patients to learn from")
+    perturb: Literal["corruptions", "fgsm", "pgd"] | None = Field(
+        None, description="Train with half of the images under corruptions, fgsm or pgd"
+    )
+    attack_size: float = Field(2.0, gt=0, le=255, description="Largest change of a pixel by fgsm or pgd, in 255ths")
     shots: int | None = Field(default=None, description="Train with so many shots for each reading; none is exact")
     depolarising: float = Field(default=0.0, description="Train with this error probability on each qubit of each gate")
     readout_error: float = Field(default=0.0, description="Train with this probability of misreading a qubit")
     photon_loss: float = Field(default=0.0, description="Train with this share of photons lost at the detectors")
     dark_counts: float = Field(default=0.0, description="Train with so many false photons at each detector, on average")
+    squeezing_limit: float | None = Field(default=None, description="Train with at most so many dB from each squeezer")
 
     def plan(self, problem: Problem) -> Plan:
         """Return the quantum model's plan. This is the one method that a recipe must have."""
@@ -317,6 +323,8 @@ class Recipe(BaseModel):
     @model_validator(mode="after")
     def _refuse_impossible_settings(self) -> Self:
         _noise_of(self)
+        if self.perturb not in ATTACKS and self.attack_size != type(self).model_fields["attack_size"].default:
+            raise ValueError("attack_size is for perturb=fgsm or perturb=pgd")
         if getattr(self, "circuit", None):
             for name in self.circuit_settings:
                 if getattr(self, name) != type(self).model_fields[name].default:
@@ -363,6 +371,9 @@ def _fitted(plan: Plan, recipe: Recipe, problem: Problem) -> Plan:
         branch.tuning and isinstance(branch.tuning.learner, Blending) for branch in plan.branches
     ):
         raise QuanvexError("Blending learns from the validation images, which a paper's protocol may also test on.")
+    if recipe.perturb:
+        size = recipe.attack_size if recipe.perturb in ATTACKS else 0
+        plan = plan.trained_on(Perturbation(kind=recipe.perturb, size=size))
     per_seed = recipe.front_ends == "per-seed"
     if recipe.front_ends == "auto" and not problem.paper_protocol:
         per_seed = problem.folds == 1 or problem.instances <= _MOST_SAMPLES_FOR_FRONT_ENDS

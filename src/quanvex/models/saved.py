@@ -25,7 +25,7 @@ from quanvex.models.user_code import UserCode
 from quanvex.nn.swapping import swap_circuits
 from quanvex.training.decisions import Rule
 
-FORMAT = 6
+FORMAT = 7
 INDEX = "model.json"
 CODE = "code"
 SIGNATURES = "signatures.safetensors"

@@ -115,6 +115,13 @@ class CircuitLayer(torch.nn.Module):
         """Turn the engine's values into outputs, by drawing shots or adding dark counts if there are any."""
         return self._detector(values) if self._detector else values
 
+    def _run_rows(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return the outputs (batch, n_outputs) of an engine that takes rows of inputs."""
+        values = self._engine(x, w)
+        if self._detector and self._detector.counter:
+            values = self._detector.counter(values, self._engine.variances(x.detach(), w.detach()))
+        return self._detect(values)
+
     def reset_parameters(self) -> None:
         """Draw the weights afresh, uniformly from [0, 2 pi), or around zero if the layer was given a `spread`.
 

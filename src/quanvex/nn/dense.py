@@ -55,7 +55,7 @@ class QuantumLayer(CircuitLayer):
         self._set_noise(noise)
 
     def _choose_engine(self, circuit: BaseCircuit) -> RowEngine:
-        return row_engine(circuit, self._given_cutoff, self.noise.depolarising)
+        return row_engine(circuit, self._given_cutoff, self.noise)
 
     @property
     def cutoff(self) -> int | None:
@@ -72,9 +72,9 @@ class QuantumLayer(CircuitLayer):
         if x.ndim == 0 or x.shape[-1] != n_inputs:
             raise QuanvexError(f"The circuit takes {n_inputs} inputs on the last axis, but got shape {tuple(x.shape)}.")
         if x.ndim == 2:
-            return self._detect(self._engine(x, w))
+            return self._run_rows(x, w)
         rows = x.reshape(math.prod(x.shape[:-1]), n_inputs)
-        return self._detect(self._engine(rows, w)).reshape(*x.shape[:-1], self.circuit.n_outputs)
+        return self._run_rows(rows, w).reshape(*x.shape[:-1], self.circuit.n_outputs)
 
     def extra_repr(self) -> str:
         """Describe the circuit, for `print(layer)`."""

@@ -84,7 +84,7 @@ class Quanv2d(CircuitLayer):
         self._set_noise(noise)
 
     def _choose_engine(self, circuit: BaseCircuit) -> Polynomial | RowEngine:
-        return patch_engine(circuit, self.noise.depolarising)
+        return patch_engine(circuit, self.noise)
 
     def _run(self, x: Tensor, w: Tensor) -> Tensor:
         if x.ndim == 3:
@@ -109,7 +109,7 @@ class Quanv2d(CircuitLayer):
         """Return the feature maps of padded planes, each of which has the channels that the circuit reads at once."""
         if isinstance(self._engine, Polynomial):
             return self._detect(self._engine(planes, w, self._layout))
-        values = self._detect(self._engine(self._layout.patches(planes), w))
+        values = self._run_rows(self._layout.patches(planes), w)
         return self._layout.feature_maps(values, planes)
 
     def extra_repr(self) -> str:

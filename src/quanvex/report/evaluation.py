@@ -10,6 +10,7 @@ from quanvex.models.settings import titled
 from quanvex.report import cells, figures, tables
 from quanvex.report.cells import Cell
 from quanvex.report.html import render
+from quanvex.report.robustness import robustness_figures, robustness_sentences, robustness_table
 from quanvex.report.subgroups import clinical_tables, subgroup_figure
 from quanvex.report.tables import METRICS
 
@@ -20,15 +21,18 @@ _AXES = {
     "readout_error": "Probability of misreading a qubit",
     "photon_loss": "Share of photons lost",
     "dark_counts": "Mean dark counts at each detector",
+    "squeezing_limit": "Most squeezing of a gate, dB",
 }
 
 
 def evaluation_page(result: EvaluationResult) -> str:
-    curves = []
+    curves, perturbed = [], []
     with figures.style():
         matrix = figures.inline(figures.confusion_matrix(np.array(result.confusion), result.classes, result.model))
         for kind in dict.fromkeys(point.noise for point in result.sweep):
             curves.append(figures.inline(_sweep([point for point in result.sweep if point.noise == kind])))
+        if result.robustness:
+            perturbed = [figures.inline(figure) for figure in robustness_figures(result.robustness)]
         by_subgroup = figures.inline(subgroup_figure(result.subgroups, result.metrics)) if result.subgroups else None
     return render(
         "evaluation.html",
@@ -42,6 +46,9 @@ def evaluation_page(result: EvaluationResult) -> str:
         ),
         by_subgroup=by_subgroup,
         curves=curves,
+        perturbed=perturbed,
+        robustness=robustness_table(result.robustness),
+        on_robustness=robustness_sentences(result.robustness),
         sweep=sweep_table(result),
         backend=backend_table(result),
     )
@@ -73,7 +80,7 @@ def backend_table(result: EvaluationResult) -> pd.DataFrame:
 
 def _level(point: SweepPoint) -> Cell | str:
     if point.level is None:
-        return "exact"
+        return "exact" if point.noise == "shots" else "none"
     return cells.number(point.level, "," if point.noise == "shots" else "g")
 
 
@@ -85,8 +92,7 @@ def _sweep(points: list[SweepPoint]) -> Figure:
         look = figures.line(place)
         axes.plot(scores["value"], marker="o", markersize=4, label=METRICS[metric], **look)
         axes.fill_between(scores.index, scores["low"], scores["high"], color=look["color"], alpha=0.15, linewidth=0)
-    step = 1 + len(points) // 10
-    axes.set_xticks(range(len(points))[::step], [str(_level(point)) for point in points[::step]])
+    figures.label_levels(axes, [str(_level(point)) for point in points])
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=None))
     figures.legend_above(figure)
     return figure

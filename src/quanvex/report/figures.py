@@ -70,6 +70,12 @@ def line(place: int) -> dict[str, Any]:
     return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
 
 
+def label_levels(axes: Axes, levels: Sequence[str]) -> None:
+    """Name the evenly spaced levels 0, 1, 2, ... along the x axis, or of many levels some."""
+    step = 1 + len(levels) // 10
+    axes.set_xticks(range(len(levels))[::step], levels[::step])
+
+
 def short(name: str, most: int = 20) -> str:
     """Cut the middle out of a name that is too long for a figure."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

@@ -53,6 +53,8 @@ class TrainingTrial:
 
     def seconds_an_epoch(self, fold: Fold, bags: Bags) -> float:
         steps, validated = self.learner.count_steps(bags.only(fold.train)), bags.only(fold.val).instances
+        if self.learner.perturbation:  # The trial took plain steps, and each step of an attack is like one.
+            steps *= 1 + self.learner.perturbation.steps
         return _SECONDS_AN_EPOCH + steps * self.seconds_a_step + validated * self.seconds_a_prediction
 
 

@@ -131,8 +131,8 @@ def needed_for(workspace: Workspace, tasks: Sequence[HeadTask]) -> PendingTasks:
             heads[task.key] = task
     wanted = {tuning.key: tuning for head in heads.values() for tuning in head.tunings.values()}
     tunings = [tuning for tuning in wanted.values() if not tuning.done(workspace)]
-    branches = [branch for head in heads.values() for branch in head.plan.branches if not branch.tuning]
-    branches += [tuning.branch for tuning in tunings]
+    branches = [branch for head in heads.values() for branch in head.cached_branches]
+    branches += [branch for tuning in tunings for branch in tuning.cached_branches]
     return replace(features_for(workspace, branches), tunings=tunings, heads=list(heads.values()))
 
 

@@ -1,9 +1,10 @@
 """The three stages of a study. A task is named by all that affects it, and its result appears whole or not at all."""
 
+import copy
 import functools
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,10 +36,10 @@ from quanvex.stats.comparison import LEAST_SEEDS
 from quanvex.study.calibrating import calibrate, rows_to_calibrate
 from quanvex.study.manifest import INSTANCE_LOGITS, TaskRecord
 from quanvex.study.workspace import Workspace
-from quanvex.training.descent import infer, logits_of
+from quanvex.training.descent import Descent, infer, logits_of
 from quanvex.training.devices import seeded
 from quanvex.training.instances import pooled
-from quanvex.training.learner import FoldData, HeldOut, History, Inputs
+from quanvex.training.learner import FoldData, HeldOut, History, ImageSource, Inputs
 
 MOST_ROWS_TO_FIT = 20_000
 _HELD_OUT = ("held-out rows", "held-out outputs")  # among the arrays of a tuning's result
@@ -148,6 +149,11 @@ class TuningTask:
         assert self.branch.tuning is not None
         return self.branch.tuning
 
+    @property
+    def cached_branches(self) -> list[Branch]:
+        """Return the branches whose cache the task reads."""
+        return _with_pixels([self.branch], self.tuning.learner)
+
     def weights_file(self, workspace: Workspace) -> Path:
         """Return where the weights lie. A further seed's are copied into `model/` only if a saved model needs them."""
         if self.seed:
@@ -163,10 +169,10 @@ class TuningTask:
         return self.key
 
     def needs(self, workspace: Workspace) -> set[Hashable]:
-        return {cached_features(workspace, self.branch)}
+        return {cached_features(workspace, branch) for branch in self.cached_branches}
 
     def sees_inputs(self, workspace: Workspace) -> bool:
-        return workspace.sees(self.branch)
+        return all(map(workspace.sees, self.cached_branches))
 
     def threads(self, workspace: Workspace) -> int:
         """Share the cores among the front ends, since every head waits for one. Further seeds must not change this."""
@@ -220,6 +226,8 @@ class TuningTask:
         fit_in_turn(layers.to(device), inputs(some_rows).to(device))
         head = build_pretrained(self.tuning.head)
         data = _fold_data(workspace, fold, inputs)
+        if self.tuning.learner.perturbation:
+            data = replace(data, images=_image_source(workspace, [self.branch], nn.Sequential()))
         first_angles = _trained_angles(layers)
         history = self.tuning.learner.fit(nn.Sequential(layers, head), data)
         arrays, record = arrays_of(head), _record(history, layers, first_angles, start)
@@ -263,16 +271,21 @@ class HeadTask:
             if branch.tuning
         }
 
+    @property
+    def cached_branches(self) -> list[Branch]:
+        """Return the branches whose cache the task reads."""
+        return _with_pixels([branch for branch in self.plan.branches if not branch.tuning], self.plan.descent)
+
     def makes(self, workspace: Workspace) -> Hashable:
         return self.key
 
     def needs(self, workspace: Workspace) -> set[Hashable]:
-        cached = {cached_features(workspace, branch) for branch in self.plan.branches if not branch.tuning}
+        cached = {cached_features(workspace, branch) for branch in self.cached_branches}
         return cached | {tuning.key for tuning in self.tunings.values()}
 
     def sees_inputs(self, workspace: Workspace) -> bool:
         tuned = all(tuning.done(workspace) for tuning in self.tunings.values())
-        return tuned and all(workspace.sees(branch) for branch in self.plan.branches if not branch.tuning)
+        return tuned and all(map(workspace.sees, self.cached_branches))
 
     def threads(self, workspace: Workspace) -> int:
         return 1
@@ -297,6 +310,8 @@ class HeadTask:
             classifier.fitted, head = fitted, classifier.head
             load_pretrained(head)
             data = replace(_fold_data(workspace, own_fold, inputs), tuning_head=lambda: self._tuning_head(workspace))
+            if plan.descent.perturbation and not self.tunings:
+                data = replace(data, images=_image_source(workspace, plan.branches, fitted))
             first_angles = _trained_angles(head)
             try:
                 history = plan.learner.fit(head, data)
@@ -358,6 +373,27 @@ class HeadTask:
 def cached_features(workspace: Workspace, branch: Branch) -> Hashable:
     """Name what a branch's feature tasks make together."""
     return workspace.cache_of(branch).folder, branch.modality
+
+
+def _with_pixels(branches: list[Branch], learner: Descent) -> list[Branch]:
+    """Add the branches without their frozen layers, if the learner perturbs the images before those."""
+    if learner.perturbation:
+        return [*branches, *(branch.changed(frozen=[]) for branch in branches)]
+    return branches
+
+
+def _image_source(workspace: Workspace, branches: Sequence[Branch], fitted: nn.Module) -> ImageSource:
+    """Return the branches' pixels, with their frozen layers and then these fitted ones."""
+    device = workspace.device
+    frozen, fitted = [build_frozen(branch.frozen).to(device) for branch in branches], copy.deepcopy(fitted).to(device)
+
+    def to_inputs(images: Sequence[Tensor]) -> Tensor:
+        return fitted(joined([stage(batch) for stage, batch in zip(frozen, images, strict=True)]))
+
+    sources = [
+        workspace.features(branch.changed(frozen=[]), f"pixels {place}") for place, branch in enumerate(branches)
+    ]
+    return ImageSource(sources, to_inputs)
 
 
 def _fold_data(workspace: Workspace, fold: Fold, inputs: Inputs) -> FoldData:

@@ -74,8 +74,8 @@ class Workspace:
         cache = self.cache_of(branch.changed(frozen=[]))
         return self.hold("pixels", [cache.folder, branch.modality], lambda: cache.look_up(self.image_keys(branch)))
 
-    def features(self, branch: Branch, place: int = 0) -> Inputs:
-        """Return the cached output of the branch's frozen layers. `place` is that of the branch in its plan."""
+    def features(self, branch: Branch, place: int | str = 0) -> Inputs:
+        """Return the cached output of the branch's frozen layers. Those of other places stay in memory."""
         cache = self.cache_of(branch)
 
         def load() -> CachedRows:

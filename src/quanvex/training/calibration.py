@@ -50,5 +50,9 @@ class Calibration(torch.nn.Module):
         self.scale.fill_(np.exp(best[0]))
         self.shift.copy_(torch.from_numpy(best[1:] - np.exp(best[0]) * centre))
 
+    def scaled(self, logits: Tensor) -> Tensor:
+        """Return the calibrated logits."""
+        return self.scale * logits + self.shift
+
     def forward(self, logits: Tensor) -> Tensor:
-        return (self.scale * logits + self.shift).softmax(1)
+        return self.scaled(logits).softmax(1)

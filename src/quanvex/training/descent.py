@@ -5,6 +5,7 @@ import inspect
 import math
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -20,8 +21,9 @@ from quanvex.nn.swapping import quantum_layers
 from quanvex.stats.metrics import point_metrics
 from quanvex.training.adaptive import AdaptiveSGD
 from quanvex.training.devices import mixed_precision
-from quanvex.training.instances import SliceSampler, losses_of, pooled, slices_a_visit, visits_an_epoch
+from quanvex.training.instances import Draw, SliceSampler, losses_of, pooled, slices_a_visit, visits_an_epoch
 from quanvex.training.learner import Epoch, FoldData, History, Inputs, Learner
+from quanvex.training.perturbations import Perturbation, wrongness
 from quanvex.training.wide_input import with_wide_input_fused
 
 Optimiser = Literal["adam", "sgd", "plain-sgd", "adaptive", "adaptive-printed"]
@@ -68,6 +70,7 @@ class Descent(Learner):
             mean squared difference between them, on training rows with noise added.
         norms_from_data: Whether batch norms start from the first batches' statistics. Quanvex sets this for CT on
             a fixed scale, which varies so little that the usual variance of 1 takes a hundred steps to forget.
+        perturbation: What happens to the training images. Quanvex sets this from the setting `perturb`.
     """
 
     kind: Literal["descent"] = "descent"
@@ -86,6 +89,7 @@ class Descent(Learner):
     mixed_precision: bool = False
     norms_from_data: bool = False
     anchor: float = Field(default=0.0, ge=0)
+    perturbation: Perturbation | None = None
 
     def describe(self) -> str:
         name, details = _OPTIMISER_NAMES[self.optimiser], [f"learning rate {self.learning_rate:g}"]
@@ -106,6 +110,8 @@ class Descent(Learner):
             details.append(f"label smoothing {self.smoothing:g}")
         if self.anchor:
             details.append(f"with a pull towards the front end's logits that weighs as {self.anchor:g} samples")
+        if self.perturbation:
+            details.append(self.perturbation.describe())
         if self.mixed_precision:
             details.append("in bfloat16 if the processor has it")
         epochs = f"{self.epochs} epochs"
@@ -148,7 +154,7 @@ class Descent(Learner):
         """Return the module through which the head trains fastest, its optimiser, and the schedule of so many steps."""
         optimiser = self.make_optimiser(head)
         schedule = self._make_schedule(optimiser, steps)
-        if isinstance(optimiser, torch.optim.AdamW) and not (self.clip or self.mixed_precision):
+        if isinstance(optimiser, torch.optim.AdamW) and not (self.clip or self.mixed_precision or self.perturbation):
             return with_wide_input_fused(head, optimiser), optimiser, schedule
         return head, optimiser, schedule
 
@@ -253,7 +259,7 @@ class Descent(Learner):
             for norm in norms:  # This gives a plain mean of the first ten batches, and then PyTorch's moving one.
                 norm.momentum = max(0.1, 1 / (1 + int(norm.num_batches_tracked or 0)))
             draw = sampler.draw(batch)
-            inputs = data.inputs(draw.instances).to(device)
+            inputs = self._inputs(model, data, draw, targets)
             if self.anchor:
                 nearby = inputs[torch.randint(len(inputs), (_ANCHOR_ROWS,))]
                 inputs = torch.cat([inputs, nearby + torch.randn_like(nearby)])
@@ -279,6 +285,20 @@ class Descent(Learner):
             all_logits.append(pooled(logits.detach(), draw.bags, draw.counts))
         logits = torch.cat(all_logits)
         return [self._loss(logits, labels, sample_weights).item(), (logits.argmax(1) == labels).float().mean().item()]
+
+    def _inputs(self, model: nn.Module, data: FoldData, draw: Draw, labels: Tensor) -> Tensor:
+        """Return what the model takes in one step. An attack gives each image of a sample that sample's label."""
+        source = data.images
+        if self.perturbation is None or source is None:
+            return data.inputs(draw.instances).to(data.device)
+
+        def loss_of(images: Sequence[Tensor]) -> Tensor:
+            with mixed_precision(data.device, self.mixed_precision):
+                return wrongness(model(source.to_inputs(images)).float(), labels[draw.bags.owners])
+
+        images = self.perturbation([pixels(draw.instances).to(data.device) for pixels in source.pixels], loss_of)
+        with torch.no_grad():
+            return source.to_inputs(images)
 
     def _loss(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         if not self.balanced:

@@ -1,7 +1,7 @@
 """What every learner does: it fits a head to the labels of one fold, and describes itself for the methods text."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,6 +49,14 @@ class History:
 
 
 @dataclass(frozen=True, eq=False)
+class ImageSource:
+    """The images behind a head's inputs, for a learner that perturbs them."""
+
+    pixels: Sequence[Inputs]  # for each branch
+    to_inputs: Callable[[Sequence[Tensor]], Tensor]  # the layers in between, which do not train
+
+
+@dataclass(frozen=True, eq=False)
 class FoldData:
     """All that a learner is given. It asks `inputs` for the instances of the rows `train` and `val` alone."""
 
@@ -61,6 +69,7 @@ class FoldData:
     tuning_head: Callable[[], tuple[dict[str, Tensor], History]] | None = None
     groups: np.ndarray | None = None  # for every sample
     sizes: np.ndarray | None = None  # each sample's number of instances, or None for one
+    images: ImageSource | None = None
 
     @functools.cached_property
     def bags(self) -> Bags:

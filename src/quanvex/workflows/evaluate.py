@@ -1,4 +1,4 @@
-"""A saved model on a labelled set: as it is, under noise, or with its circuits on a backend."""
+"""A saved model on a labelled set: as it is, under noise, on perturbed images, or with its circuits on a backend."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,8 @@ from quanvex.errors import QuanvexError
 from quanvex.files import as_csv, as_json, private_folder
 from quanvex.inference.backend_job import BackendJob, open_ledger
 from quanvex.inference.evaluation import EvaluationResult, run_evaluation
-from quanvex.inference.model import load
+from quanvex.inference.model import load, with_its_controls
+from quanvex.inference.robustness import RobustnessTest, checked_perturbations
 from quanvex.inference.scoring import Scorer
 from quanvex.inference.sweeps import Sweep, noisy_networks
 from quanvex.outputs import Outputs
@@ -22,6 +23,7 @@ from quanvex.progress import Reporter
 from quanvex.report.cells import as_text
 from quanvex.report.evaluation import backend_table, evaluation_page, scores_table, sweep_table
 from quanvex.report.html import OPENING
+from quanvex.report.robustness import robustness_table
 from quanvex.report.subgroups import subgroup_table
 from quanvex.study.request import PathText
 
@@ -74,6 +76,11 @@ class Evaluation:
         return as_text(sweep_table(self.result))
 
     @property
+    def robustness(self) -> pd.DataFrame:
+        """Return each member's score at each level of a perturbation, as text. It is empty without `robustness`."""
+        return as_text(robustness_table(self.result.robustness))
+
+    @property
     def backend(self) -> pd.DataFrame:
         """Return the scores on the backend and without noise, as text. The table is empty without a backend."""
         return as_text(backend_table(self.result))
@@ -86,6 +93,8 @@ class EvaluateOptions(TypedDict):
     model: NotRequired[str | None]
     variant: NotRequired[str | None]
     sweep: NotRequired[Sweep]
+    robustness: NotRequired[Sweep]
+    robustness_samples: NotRequired[int | None]
     backend: NotRequired[Any]
     shots: NotRequired[int | None]
     unit: NotRequired[str | None]
@@ -119,6 +128,8 @@ def evaluate(
     model: str | None = None,
     variant: str | None = None,
     sweep: Sweep = False,
+    robustness: Sweep = False,
+    robustness_samples: int | None = None,
     backend: Any = None,
     shots: int | None = None,
     unit: str | None = None,
@@ -145,6 +156,9 @@ def evaluate(
         model: One of the run's models or controls. By default it is the quantum model.
         variant: One of the run's variants, if it has several.
         sweep: True for every kind of noise that suits the circuit, or each kind's levels.
+        robustness: True to score the model and its controls under every perturbation, or the levels of some of "blur",
+            "noise", "contrast", "jpeg", "fgsm" and "pgd".
+        robustness_samples: The samples to perturb. By default they have 1,000 images, or 100 if there is a backbone.
         backend: A name such as "qiskit:fake_manila", a PennyLane device or a Qiskit Estimator to run the circuits on.
         shots: The shots for each circuit on the backend, 4,096 by default.
         unit: What gets one prediction. By default it is what did in training.
@@ -172,6 +186,9 @@ def evaluate(
     reporter, folder = Reporter(quiet=quiet), Path(out).expanduser()
     if backend is None and shots is not None:
         raise QuanvexError("--shots is for a --backend. To simulate shots, use --sweep shots=100,1000.")
+    perturbations = checked_perturbations(robustness)
+    if not perturbations and robustness_samples is not None:
+        raise QuanvexError("--robustness-samples is for --robustness or --perturb.")
     if (folder / _MEASUREMENTS).exists():
         raise QuanvexError(f"{folder} holds a backend's measurements, which are never replaced. Choose a new folder.")
     outputs = Outputs(folder)
@@ -188,15 +205,17 @@ def evaluate(
         reporter.say(f"Note: {hint}")
     subgroups = read_subgroups(scorer.samples.dataset, scorer.samples.table, checked_by(by))
     job = BackendJob(scorer, ledger) if ledger else None
-    work = f"{scorer.scored.sum():,} samples to score."
-    if job:
-        work += f" {job}"
+    test = None
+    if perturbations:
+        members = with_its_controls(trained, trust=trust, build=build)
+        test = RobustnessTest(scorer, members, perturbations, robustness_samples)
+    work = " ".join([f"{scorer.scored.sum():,} samples to score.", *(str(part) for part in (test, job) if part)])
     if dry_run:
         return work
     reporter.say(work)
 
     private_folder(folder)
-    result, predictions = run_evaluation(scorer, noisy, job, subgroups, reporter)
+    result, predictions = run_evaluation(scorer, noisy, job, test, subgroups, reporter)
     outputs.write("evaluation.csv", as_csv(predictions))
     outputs.write("evaluation.json", as_json(result.as_dict()))
     page = outputs.write("evaluation.html", evaluation_page(result))

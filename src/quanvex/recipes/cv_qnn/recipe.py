@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, model_validator
 from torch import nn
 
 import quanvex as qx
@@ -37,6 +37,9 @@ from quanvex.plans import (
 )
 from quanvex.recipes.shared import FED_TO_THE_CIRCUIT, front_descent, normalised, photograph, rate_and_batch_size
 
+# Each epoch from end to end costs as much as one of the front end's, and wants its rate and batch size.
+_END_TO_END_SETTINGS = {"epochs": 5, "batch_size": 32, "learning_rate": 0.002}
+
 
 class CvQnn(qx.Recipe):
     """MobileNet features through a photonic network (Sonawane et al.).
@@ -47,10 +50,7 @@ class CvQnn(qx.Recipe):
         'simplified'
     """
 
-    methods = (
-        "The front end ended in a squeeze-and-excitation block and was trained under a Bayesian head. PCA reduced its "
-        "features to one score per circuit input."
-    )
+    methods = "The front end ended in a squeeze-and-excitation block, and was reduced to one score per circuit input."
     paper_split = PaperSplit(test=0.15, val=0.15, prefers_supplied=True)
     circuit_settings = ("modes", "layer", "depth", "encoding", "squeezing", "readout")
 
@@ -62,18 +62,28 @@ class CvQnn(qx.Recipe):
         "displace-squeeze", description="Order of the gates"
     )
     squeezing: float = Field(0.1, ge=0, le=2, description="Factor on the inputs that set the squeezing")
-    readout: Literal["local", "global"] = Field("local", description="Photon number of mode 0, or its mean over modes")
+    readout: Literal["local", "global", "homodyne"] = Field(
+        "local", description="Photon number of mode 0, global for its mean over modes, or homodyne for each mode's X"
+    )
     cutoff: int | None = Field(None, ge=2, le=MAX_CUTOFF, description="Fock cutoff; none is exact or converged")
     backbone: str = Field("mobilenetv1", description="Any timm model")
     weights: WeightsFile = None
     image_size: ImageSize = 224
     fine_tune: FineTune = 1.0
+    end_to_end: bool = Field(False, description="Train the backbone together with the circuit, without the PCA")
     front_epochs: Epochs = Field(3, description="Passes that train the backbone under the Bayesian head")
     epochs: Epochs = 51
     batch_size: BatchSize = 64
     learning_rate: LearningRate = Field(0.01, description="For classical weights")
     circuit_learning_rate: LearningRate = Field(0.1, description="For the circuit's weights")
     optimiser: OptimiserName = "adam"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_end_to_end(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        if TypeAdapter(bool).validate_python(settings.get("end_to_end", False)):
+            return _END_TO_END_SETTINGS | settings
+        return settings
 
     def plan(self, problem: Problem) -> Plan:
         classes, decision = len(problem.classes), self._decision(problem)
@@ -84,36 +94,44 @@ class CvQnn(qx.Recipe):
             readout = [layer(qx.nn.PhotonReadout, positive=decision.positive if decision else 1)]
         else:  # Any other readout is no probability.
             readout = _to_logits(circuit.n_outputs, classes, decision)
+        middle = [layer(qx.nn.QuantumLayer, circuit, cutoff=self.cutoff), *readout]
+        if self.end_to_end:
+            return self._from_end_to_end([layer(nn.Sigmoid), *middle], circuit.n_inputs, decision)
         branch = self._branch(classes)
         width = output_width(branch.layers, branch.preprocessing.shape)
         return Plan(
             branches=[branch],
             fitted=[layer(qx.nn.Components, width, count=circuit.n_inputs), layer(qx.nn.MinMax, circuit.n_inputs)],
-            head=[layer(qx.nn.QuantumLayer, circuit, cutoff=self.cutoff), *readout],
+            head=middle,
             learner=self.descent(clip=1.0, balanced=True, keep="auc"),
             decision=decision,
         )
 
     def controls(self, problem: Problem, plan: Plan) -> list[Member]:
-        classes, inputs, tuning = len(problem.classes), plan.circuits[0].n_inputs, plan.branches[0].tuning
-        assert tuning is not None
-        standardised = plan.changed(fitted=[plan.fitted[0], layer(qx.nn.Standardise, inputs)])
+        classes, inputs, branch = len(problem.classes), plan.circuits[0].n_inputs, self._branch(len(problem.classes))
+        assert branch.tuning is not None
+
+        def in_place_of_the_circuit(layers: list[Layer]) -> Plan:
+            if self.end_to_end:
+                return self._from_end_to_end(layers, inputs, plan.decision)
+            return plan.changed(fitted=[plan.fitted[0], layer(qx.nn.Standardise, inputs)], head=layers)
+
         hidden = max(3, classes)
         # These two are the paper's ANN-55 and ANN-17, which it names by their weights.
         ann_55 = [*dense(inputs, hidden), layer(nn.Tanh), *_to_logits(hidden, classes, plan.decision)]
         ann_17 = _to_logits(inputs, classes, plan.decision)
         return [
-            classical_control(plan, standardised.changed(head=ann_55)),
+            classical_control(plan, in_place_of_the_circuit(ann_55)),
             *separable_control(plan),
             *random_control(plan),
             Member(
-                name="linear", role="baseline", description=FED_TO_THE_CIRCUIT, plan=standardised.changed(head=ann_17)
+                name="linear", role="baseline", description=FED_TO_THE_CIRCUIT, plan=in_place_of_the_circuit(ann_17)
             ),
             Member(
                 name="bayesian",
                 role="baseline",
-                description="the Bayesian head that the backbone was trained under, on all its features",
-                plan=plan.changed(fitted=[], head=tuning.head, learner=ReusedHead()),
+                description="the backbone as trained under a Bayesian head, with that head on all its features",
+                plan=plan.changed(branches=[branch], fitted=[], head=branch.tuning.head, learner=ReusedHead()),
             ),
         ]
 
@@ -130,7 +148,7 @@ class CvQnn(qx.Recipe):
     def _decision(self, problem: Problem) -> Decision | None:
         if len(problem.classes) > 2:
             if self.readout == "global":
-                raise qx.QuanvexError(f"readout is for two classes, but there are {len(problem.classes)}.")
+                raise qx.QuanvexError(f"The global readout is for two classes, but there are {len(problem.classes)}.")
             return None
         # The best threshold for balanced accuracy protects neither class, so it needs no name for the positive one.
         return Decision(positive=1 if problem.positive is None else problem.positive)
@@ -138,7 +156,11 @@ class CvQnn(qx.Recipe):
     def _circuit(self, classes: int) -> qx.PhotonicCircuit:
         modes = self.modes
         if classes > 2:
-            modes, read = max(modes, classes), [f"N{mode}" for mode in range(classes)]
+            modes = max(modes, classes)
+        if self.readout == "homodyne":
+            read = [f"X{mode}" for mode in range(modes)]
+        elif classes > 2:
+            read = [f"N{mode}" for mode in range(classes)]
         elif self.readout == "local":
             read = ["N0"]
         else:
@@ -152,6 +174,14 @@ class CvQnn(qx.Recipe):
             blocks=max(4, classes),  # Photons only move down the chain, so each mode that is read needs inputs.
             read=read,
         )
+
+    def _from_end_to_end(self, last_layers: list[Layer], inputs: int, decision: Decision | None) -> Plan:
+        """Put the front end and a learned projection before these layers, and train them all together."""
+        branch = self._branch(2)
+        width = output_width(branch.layers, branch.preprocessing.shape)
+        head = [*branch.layers, *normalised(width), *dense(width, inputs), *last_layers]
+        learner = self.descent(clip=1.0, balanced=True, keep="auc", schedule="cosine")
+        return Plan(branches=[branch.changed(tuning=None)], head=head, learner=learner, decision=decision)
 
     def _branch(self, classes: int) -> Branch:
         preprocessing = photograph(self.image_size)
