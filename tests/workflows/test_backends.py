@@ -7,31 +7,18 @@ import pennylane as qml
 import pytest
 import qiskit
 import torch
+from mock_backends import Exact
 from oracles import pennylane, random_circuit
 from qiskit.primitives import StatevectorEstimator
 from qiskit_aer.primitives import EstimatorV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 import quanvex as qx
-from quanvex.backends import Backend, as_backend
+from quanvex.backends import as_backend
+from quanvex.backends.base import Order
 from quanvex.backends.ledger import Ledger
 from quanvex.engines.detection import one_output_per_product
 from quanvex.report.methods import methods
-
-
-class Exact(Backend):
-    """Answers without shots, and fails after `jobs` jobs."""
-
-    name = "an exact mock"
-
-    def __init__(self, jobs=10**6):
-        self.jobs, self.rows = jobs, []
-
-    def measure(self, circuit, x, w, shots):
-        if len(self.rows) == self.jobs:
-            raise ConnectionError("the queue is closed")
-        self.rows.append(len(x))
-        return pennylane(circuit, torch.tensor(x), torch.tensor(w)).numpy()
 
 
 def probabilities(done, prefix=""):
@@ -59,24 +46,26 @@ def row_run(phantoms, tiny_backbone, tmp_path_factory):
 def test_backends_agree_with_the_exact_values(backend, tmp_path):
     circuit, detector = one_output_per_product(random_circuit(3, reuploads=2))
     x, w = torch.rand(3, 4).double(), torch.rand(3).double()
-    found = Ledger(as_backend(backend()), 20_000, tmp_path).measure(circuit, w.numpy(), "rows", x.numpy())
+    ((found, _),) = Ledger(as_backend(backend()), 20_000, tmp_path).measure(
+        [Order(circuit, w.numpy(), x.numpy(), "rows")]
+    )
     np.testing.assert_allclose(
         detector(torch.tensor(found)), pennylane(random_circuit(3, reuploads=2), x, w), atol=0.04
     )
 
 
-def test_a_quanvolution_takes_81_circuits_and_one_transpilation(study, phantoms, tmp_path, command, monkeypatch):
+def test_a_quanvolution_takes_81_circuits_and_is_transpiled_unbound(study, phantoms, tmp_path, command, monkeypatch):
     transpiled, transpile = [], qiskit.transpile
     monkeypatch.setattr(qiskit, "transpile", lambda made, *a, **k: transpiled.append(made) or transpile(made, *a, **k))
     arguments = ["evaluate", study.path, phantoms, "--out", tmp_path / "out", "--backend", "qiskit:fake_manila"]
     planned = command(*arguments, "--shots", 200, "--dry-run").out
     assert "81 circuits of 200 shots" in planned
     assert f"16,200 shots in all. Their grid stands in for {54 * 8 * 8:,} patches" in planned
-    assert not transpiled
+    assert "two-qubit gates after transpiling, on the physical qubits" in planned
     assert not (tmp_path / "out").exists()
 
     assert command(*arguments, "--shots", 200).ok
-    assert [made.num_parameters for made in transpiled] == [4]
+    assert {made.num_parameters for made in transpiled} == {4}
     (job,) = json.loads((tmp_path / "out/measurements.json").read_text())["jobs"]
     ones = (np.array(job["values"]) + 1) * 100
     np.testing.assert_allclose(ones, ones.round(), atol=1e-9)
@@ -93,7 +82,12 @@ def test_an_exact_backend_gives_the_simulators_answers(phantoms, quick, row_run,
     whole_run = qx.train(phantoms, out=tmp_path / "whole", **quick | whole).path
     for run, circuits in [(grid_run, 3 * 2 * (3 * 3 * 5)), (row_run, 54), (whole_run, 54)]:
         done = qx.evaluate(
-            run, phantoms, out=tmp_path / f"{circuits}-{run.name}", backend=(backend := Exact()), quiet=True
+            run,
+            phantoms,
+            out=tmp_path / f"{circuits}-{run.name}",
+            backend=(backend := Exact()),
+            mitigate="none",
+            quiet=True,
         )
         np.testing.assert_allclose(probabilities(done, "backend_"), probabilities(done), atol=1e-4)
         assert sum(backend.rows) == done.results["backend"]["circuits"] == circuits
@@ -102,18 +96,21 @@ def test_an_exact_backend_gives_the_simulators_answers(phantoms, quick, row_run,
 def test_error_bars_match_the_spread_of_real_repeats(study, phantoms, tmp_path):
     def repeat(seed):
         device = qml.device("default.qubit", seed=seed)
-        return qx.evaluate(study.path, phantoms, out=tmp_path / str(seed), backend=device, shots=8, quiet=True)
+        return qx.evaluate(
+            study.path, phantoms, out=tmp_path / str(seed), backend=device, shots=8, mitigate="readout", quiet=True
+        )
 
     repeats = [repeat(seed).results["backend"] for seed in range(8)]
-    spread = np.std([result["metrics"]["accuracy"]["value"] for result in repeats], ddof=1)
-    assert 0.4 < np.mean([result["shot_deviation"]["accuracy"] for result in repeats]) / spread < 2.5
+    for results in zip(*([result, *result["mitigated"]] for result in repeats), strict=True):
+        spread = np.std([result["metrics"]["accuracy"]["value"] for result in results], ddof=1)
+        assert 0.4 < np.mean([result["shot_deviation"]["accuracy"] for result in results]) / spread < 2.5
 
 
 def test_finished_jobs_outlive_a_failure(row_run, phantoms, tmp_path):
-    options = {"out": tmp_path, "quiet": True}
+    options = {"out": tmp_path, "mitigate": "none", "quiet": True}
     with pytest.raises(qx.QuanvexError, match=r"the queue is closed.*run the same command"):
         qx.evaluate(row_run, phantoms, backend=(first := Exact(jobs=1)), **options)
-    assert f"with {first.rows[0]} more circuits kept" in qx.evaluate(
+    assert f"and {first.rows[0]} more circuits kept" in qx.evaluate(
         row_run, phantoms, backend=Exact(), dry_run=True, **options
     )
     done = qx.evaluate(row_run, phantoms, backend=(second := Exact()), **options)
@@ -122,7 +119,7 @@ def test_finished_jobs_outlive_a_failure(row_run, phantoms, tmp_path):
     assert len(json.loads((tmp_path / "measurements.json").read_text())["jobs"]) == 2
     assert not (tmp_path / "unfinished").exists()
     with pytest.raises(qx.QuanvexError, match="never replaced"):
-        qx.evaluate(row_run, phantoms, **options)
+        qx.evaluate(row_run, phantoms, out=tmp_path)
 
 
 def test_a_sweep_agrees_with_the_layer_under_that_noise(study, phantoms, tmp_path, command):
@@ -184,6 +181,8 @@ def test_photonic_noise_in_training_and_sweeps(phantoms, tiny_backbone, tmp_path
         (["--shots", "10"], "--shots is for a --backend"),
         (["--backend", "qiskit:fake_manilla"], "Did you mean 'fake_manila'"),
         (["--backend", "pennylane:nothing"], "cannot make the device"),
+        (["--mitigate", "zne"], "--mitigate is for a --backend"),
+        (["--backend", "qiskit:aer", "--mitigate", "redout"], "Did you mean 'readout'"),
         (["--backend", "ibm"], "A backend is"),
         (["--backend", "qiskit:aer", "--shots", "0"], "whole number from 1"),
         (["--noise", "--model", "hqcnn:classical"], "is classical"),

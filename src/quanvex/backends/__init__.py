@@ -5,12 +5,32 @@ from pathlib import Path
 from typing import Any
 
 from quanvex.backends.base import Backend
-from quanvex.backends.on_pennylane import PennyLaneBackend, pennylane_named
+from quanvex.backends.ledger import Ledger
+from quanvex.backends.on_pennylane import pennylane_backend, pennylane_named
 from quanvex.backends.on_qiskit import QiskitBackend, qiskit_named
+from quanvex.circuits import Noise
 from quanvex.circuits.loading import variable_of_script
 from quanvex.errors import QuanvexError
+from quanvex.progress import Reporter
 
-__all__ = ["Backend", "QiskitBackend", "as_backend"]
+__all__ = ["Backend", "QiskitBackend", "as_backend", "open_ledger"]
+
+DEFAULT_SHOTS = 4096
+
+
+def open_ledger(backend: Any, shots: int | None, mitigate: object, folder: Path, reporter: Reporter) -> Ledger | None:
+    """Check a request for a backend, and return the ledger of its jobs. Without a backend there is none."""
+    if backend is None:
+        if shots is not None:
+            raise QuanvexError(
+                "--shots is for a --backend. To simulate shots, use --sweep shots=100 or --set shots=100."
+            )
+        if mitigate is not None:
+            raise QuanvexError("--mitigate is for a --backend.")
+        return None
+    checked = Noise(shots=DEFAULT_SHOTS if shots is None else shots).shots
+    assert checked is not None
+    return Ledger(as_backend(backend), int(checked), folder, reporter)
 
 
 def as_backend(given: Any) -> Backend:
@@ -30,7 +50,7 @@ def as_backend(given: Any) -> Backend:
         return given
     libraries = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     if "pennylane" in libraries and hasattr(given, "execute"):
-        return PennyLaneBackend(given)
+        return pennylane_backend(given)
     if libraries & {"qiskit", "qiskit_ibm_runtime"} and hasattr(given, "run"):
         return QiskitBackend(given)
     raise QuanvexError(

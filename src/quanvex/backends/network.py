@@ -1,150 +1,180 @@
-"""A trained network whose circuits run on a backend, and copies of it whose counts are drawn again."""
+"""Copies of a trained network whose circuits run on a backend: raw, mitigated, and with their readings drawn again."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from quanvex.backends.base import bases
+from quanvex.backends.adapting import Adapter
+from quanvex.backends.base import Order
 from quanvex.backends.ledger import Ledger
-from quanvex.circuits import Circuit
-from quanvex.engines.choice import row_engine
-from quanvex.engines.detection import one_output_per_product, sampled
+from quanvex.backends.measurements import Call, Measurements
+from quanvex.backends.mitigation import ADAPT
 from quanvex.engines.expansions import fixed_expansion
 from quanvex.engines.polynomial import Polynomial
-from quanvex.engines.preparing import Preparation, needs_preparing, probing
-from quanvex.engines.series import MOST_POINTS, Series, factored_circuit
-from quanvex.errors import QuanvexError
+from quanvex.engines.preparing import probing
 from quanvex.files import digest
 from quanvex.models.network import Network
 from quanvex.models.plan import Plan
-from quanvex.nn import Quanv2d, StateLayer
+from quanvex.nn import Quanv2d
 from quanvex.nn.base import CircuitLayer
 from quanvex.nn.swapping import circuit_layers, outputs_of, swap_circuits
 
-
-@dataclass(frozen=True)
-class Budget:
-    """What scoring on a backend takes."""
-
-    circuits: int
-    waiting: int  # of those, the ones that no earlier attempt has measured
-    patches: int  # that grids stand in for
-    sends_samples: bool  # whether some circuit gets each sample's own inputs, and not a grid
+Source = Callable[[Measurements, Call, Tensor], Tensor]  # It gives the products' values at a call, for some inputs.
 
 
-class _Measurements:
-    """The measurements of one circuit at one set of weights: one on its grid, or one for each call of its layer."""
+class Pass(NamedTuple):
+    """One batch that goes through the network."""
 
-    def __init__(self, layer: CircuitLayer, ledger: Ledger, name: str, rows_by_call: Sequence[int] | None) -> None:
-        """Plan a measurement of so many rows for each call, or without `rows_by_call` one on a grid."""
-        if isinstance(layer, StateLayer):
-            raise QuanvexError(
-                "A backend gives no states, so it cannot run a fidelity kernel. Use the projected kernel."
-            )
-        if not isinstance(layer.circuit, Circuit):
-            raise QuanvexError("This model's circuit is photonic, and PennyLane's and Qiskit's devices run qubits.")
-        self.circuit, self.detector = one_output_per_product(layer.circuit)
-        self.preparation = None
-        if needs_preparing(self.circuit):
-            if rows_by_call is None:
-                raise QuanvexError(
-                    "On a backend, a quanvolution is measured on a grid of angles, and one with amplitudes or with "
-                    "functions of its inputs has none."
-                )
-            self.preparation = Preparation(self.circuit, as_gates=True)
-            self.circuit = self.preparation.circuit
-        self.weights = layer.weight.detach().cpu().double()
-        self.series: Series | None = None
-        # Each measurement is named by its call, since the last digits of its rows may differ when work is resumed.
-        self.planned: list[tuple[Any, int]] = [((name, call), rows) for call, rows in enumerate(rows_by_call or [])]
-        if rows_by_call is None:
-            factored = factored_circuit(self.circuit)
-            if factored is None:
-                raise QuanvexError(
-                    "On a backend, a quanvolution is measured on a grid, and this circuit has none: an input is "
-                    f"multiplied by a weight, or the grid would pass {MOST_POINTS:,} points."
-                )
-            self.series, self.circuit = factored
-            self.planned = [("grid", self.series.points)]
-        self._ledger = ledger
-        self._measured: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def values(self, call: int, inputs: Tensor, *, redrawn: bool) -> Tensor:
-        """Return the products' values at this call. The first network to make the call has them measured."""
-        inputs = inputs.detach().cpu().double()
-        if self.preparation:
-            inputs = self.preparation.inputs(inputs, self.weights)
-        if call not in self._measured:
-            name, _ = self.planned[call]
-            values = self._ledger.measure(self.circuit, self.weights.numpy(), name, inputs.numpy())
-            self._measured[call] = inputs, torch.from_numpy(values)
-        measured_inputs, measured = self._measured[call]
-        if redrawn:
-            measured = sampled(measured, self._ledger.shots)
-        if torch.equal(inputs, measured_inputs):
-            return measured
-        # Redrawing an earlier circuit has moved the inputs. The values move with them as the exact ones do.
-        exact = row_engine(self.circuit)
-        return measured + exact(inputs, self.weights) - exact(measured_inputs, self.weights)
+    instances: int
+    folds: Sequence[int]
+    is_training: bool = False
 
 
 class NetworkOnBackend:
-    """The measurements that a network needs for given samples, and the maker of networks that use them."""
+    """The measurements that a network needs for given samples, and the maker of networks that use them.
 
-    def __init__(self, network: Network, plan: Plan, ledger: Ledger, data: str, batches: Sequence[Sequence[int]]):
-        """Plan for the samples that `data` names, in `batches` of these sizes for the frozen layers and each fold."""
-        self._network = network
-        self._measurements: dict[CircuitLayer, _Measurements] = {}
-        rows_a_sample, rows_for_two = (_rows_of_calls(network, plan, samples) for samples in (1, 2))
-        grids: dict[str, _Measurements] = {}
-        patches = 0
-        for part, sizes in zip([network.frozen, *network.folds], batches, strict=True):
+    Each network runs once, through the passes in their order. Only those for `adapt` take the training passes.
+
+    Attributes:
+        patches: The number of scored patches that grids stand in for.
+    """
+
+    def __init__(
+        self, network: Network, plan: Plan, ledger: Ledger, methods: Sequence[str], data: str, passes: Sequence[Pass]
+    ) -> None:
+        """Plan for the samples that `data` names."""
+        self._network, self.patches = network, 0
+        self._measurements: dict[CircuitLayer, Measurements] = {}
+        self._calls: dict[CircuitLayer, list[Call]] = {}
+        self._simulated: dict[tuple[CircuitLayer, Call], Tensor] = {}  # outputs in the training passes
+        rows_for_one, rows_for_two = (_rows_of_calls(network, plan, samples) for samples in (1, 2))
+        grids: dict[str, Measurements] = {}
+        for fold, part in [(None, network.frozen), *enumerate(network.folds)]:
             for layer in circuit_layers(part):
                 name = digest(data, len(self._measurements))
-                rows_by_call = [size * rows for size in sizes for rows in rows_a_sample[layer]]
-                if len(rows_for_two[layer]) > len(rows_a_sample[layer]):  # A user's module loops over its batch.
-                    rows_by_call = rows_a_sample[layer] * sum(sizes)
-                if isinstance(layer, Quanv2d) and max(rows_a_sample[layer], default=0) > 1:
-                    grid = _Measurements(layer, ledger, name, None)
+                loops = len(rows_for_two[layer]) > len(rows_for_one[layer])  # A user's module may, over its batch.
+                calls = self._calls[layer] = _calls_of(name, rows_for_one[layer], loops, passes, fold)
+                if _has_grid(layer, rows_for_one[layer]):
+                    grid = Measurements(layer, ledger, methods, None)
                     # Folds share a fixed quanvolution, and so its grid.
                     shared = grids.setdefault(digest(grid.circuit.to_dict(), grid.weights.tolist()), grid)
                     self._measurements[layer] = shared
-                    patches += sum(rows_by_call)
+                    self.patches += sum(call.rows for call in calls if not call.is_training)
                 else:
-                    self._measurements[layer] = _Measurements(layer, ledger, name, rows_by_call)
-        circuits = waiting = 0
-        for measurements in dict.fromkeys(self._measurements.values()):
-            for call_name, rows in measurements.planned:
-                circuits += rows * len(bases(measurements.circuit))
-                waiting += ledger.waiting(measurements.circuit, measurements.weights.numpy(), call_name, rows)
-        sends_samples = any(measurements.series is None for measurements in self._measurements.values())
-        self.budget = Budget(circuits, waiting, patches, sends_samples)
+                    self._measurements[layer] = Measurements(layer, ledger, methods, calls)
 
-    def network(self, *, redrawn: bool = False) -> Network:
-        """Return a network to run once. If `redrawn`, each value is the mean of as many shots drawn from it."""
-        polynomials: dict[_Measurements, Polynomial] = {}
+    @property
+    def measurements(self) -> list[Measurements]:
+        return list(dict.fromkeys(self._measurements.values()))
+
+    def planned(self, methods: Sequence[str]) -> list[Order]:
+        """Return the orders that these methods take, with zeros for their inputs."""
+        return [order for measurements in self.measurements for order in measurements.planned(methods)]
+
+    def independent_orders(self, run: Callable[[list[Network]], object]) -> list[Order]:
+        """Return the orders whose inputs wait for no other's result. `run` takes networks through every pass.
+
+        Two networks with different stand-ins for the results show which inputs those change.
+        """
+        seen: dict[tuple[Measurements, Call], list[Tensor]] = defaultdict(list)
+
+        def noting(scale: float) -> Source:
+            def stand_in(measurements: Measurements, call: Call, inputs: Tensor) -> Tensor:
+                seen[measurements, call].append(inputs.clone())
+                return scale * (measurements.exact(inputs) + 1) - 1
+
+            return stand_in
+
+        networks = [self._taking(noting(scale), with_training=True) for scale in (1, 0.7)]
+        if any(measurements.series is None for measurements in self.measurements):
+            run(networks)
+        independent = [(*key, inputs[0]) for key, inputs in seen.items() if torch.equal(*inputs)]
+        return [order for measurements, call, inputs in independent for order in measurements.orders(call, inputs)]
+
+    def reference(self) -> Network:
+        """Return the network as it was trained. It takes each training pass first, for the others to learn from."""
+
+        def noting(layer: CircuitLayer) -> CircuitLayer:
+            calls = iter(self._calls[layer])
+
+            def note(outputs: Tensor) -> Tensor:
+                self._simulated[layer, next(calls)] = outputs.clone()
+                return outputs
+
+            return layer.followed_by(note)
+
+        return swap_circuits(self._network, noting)
+
+    def network(self, method: str, redraw: int = 0) -> Network:
+        """Return the network under a method of mitigation. From `redraw` 1 on, its readings are drawn again."""
+
+        def measured(measurements: Measurements, call: Call, inputs: Tensor) -> Tensor:
+            return measurements.values(call, inputs, method, redraw)
+
+        return self._taking(measured, with_training=method == ADAPT, adapts=method == ADAPT)
+
+    def _taking(self, source: Source, *, with_training: bool, adapts: bool = False) -> Network:
+        polynomials: dict[Measurements, Polynomial] = {}
 
         def on_backend(layer: CircuitLayer) -> CircuitLayer:
-            measurements = self._measurements[layer]
-            series = measurements.series
+            measurements, series = self._measurements[layer], self._measurements[layer].series
+            calls = (call for call in self._calls[layer] if with_training or not call.is_training)
+
+            def by_row(inputs: Tensor, weights: Tensor) -> Tensor:
+                return source(measurements, next(calls), inputs).to(inputs)
+
             if series is None:
-                return layer.running(_row_engine(measurements, redrawn), measurements.detector)
-            if measurements not in polynomials:
-                outputs = measurements.detector(measurements.values(0, series.grid, redrawn=redrawn))
-                polynomials[measurements] = Polynomial(fixed_expansion(series, outputs), layer.circuit.n_inputs)
-            return layer.running(polynomials[measurements], None)
+                running = layer.running(by_row, measurements.detector)
+            else:
+                if measurements not in polynomials:
+                    outputs = measurements.detector(source(measurements, measurements.calls[0], series.grid))
+                    polynomials[measurements] = Polynomial(fixed_expansion(series, outputs), layer.circuit.n_inputs)
+                running = layer.running(polynomials[measurements], None)
+            return running.followed_by(self._adapting(layer)) if adapts else running
 
         return swap_circuits(self._network, on_backend)
 
+    def _adapting(self, layer: CircuitLayer) -> Callable[[Tensor], Tensor]:
+        """Return what adapts the layer's outputs, call by call. Each fold learns from its own training samples."""
+        adapters: dict[tuple[int, ...], Adapter] = defaultdict(Adapter)
+        calls: Iterator[Call] = iter(self._calls[layer])
 
-def _row_engine(measurements: _Measurements, redrawn: bool) -> Callable[[Tensor, Tensor], Tensor]:
-    calls = itertools.count()
-    return lambda inputs, weights: measurements.values(next(calls), inputs, redrawn=redrawn).to(inputs)
+        def adapt(outputs: Tensor) -> Tensor:
+            call = next(calls)
+            if isinstance(layer, Quanv2d) and outputs.shape[-2:] != (1, 1):
+                shape = (-1, *outputs.shape[-3:])
+            else:
+                shape = (-1, layer.circuit.n_outputs)
+            adapter = adapters[call.fold, *shape]
+            if call.is_training:
+                adapter.learn(outputs.reshape(shape), self._simulated[layer, call].reshape(shape))
+            return adapter(outputs.reshape(shape)).reshape(outputs.shape)
+
+        return adapt
+
+
+def sends_samples(network: Network, plan: Plan) -> bool:
+    """Say whether some circuit gets each sample's own inputs, and not a grid."""
+    return not all(_has_grid(layer, rows) for layer, rows in _rows_of_calls(network, plan, 1).items())
+
+
+def _has_grid(layer: CircuitLayer, rows_for_one: list[int]) -> bool:
+    return isinstance(layer, Quanv2d) and max(rows_for_one, default=0) > 1
+
+
+def _calls_of(name: str, rows_for_one: list[int], loops: bool, passes: Sequence[Pass], fold: int | None) -> list[Call]:
+    """List the calls of a layer of this fold, or without one of a layer that all folds share."""
+    calls, counts = [], {False: 0, True: 0}
+    for instances, folds, is_training in passes:
+        if fold is None or fold in folds:
+            for rows in rows_for_one * instances if loops else [instances * rows for rows in rows_for_one]:
+                named = (name, is_training, counts[is_training])
+                calls.append(Call(named, rows, folds[0] if fold is None else fold, is_training))
+                counts[is_training] += 1
+    return calls
 
 
 @torch.no_grad()

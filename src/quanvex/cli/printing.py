@@ -54,7 +54,8 @@ def show_run(run: Run) -> None:
         if experiment.is_baseline:
             say(f"{experiment.title} has no circuit. {verdict.reason}")
             continue
-        say(f"Did the simulated quantum part of {experiment.title} help? {verdict}")
+        how = "measured" if experiment.model.plan.measured else "simulated"
+        say(f"Did the {how} quantum part of {experiment.title} help? {verdict}")
         say(f"Is it the best model? {verdict.best_answer} {verdict.best_reason}")
     for curve in run.learning_curves:
         say(f"The learning curve of {curve.title}:")

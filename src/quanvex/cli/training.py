@@ -47,6 +47,12 @@ def train(
     device: options.Device = "cpu",
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
+    backend: Annotated[
+        str | None, Option(help="Measure a fixed quanvolution there, as for evaluate, and train on that.")
+    ] = None,
+    shots: options.Shots = None,
+    mitigate: Annotated[str | None, Option(help="Of those measurements: none, readout or zne.")] = None,
+    yes: options.Yes = False,
     report: Annotated[bool, Option(help="Write report.html and cases.html.")] = True,
     dry_run: options.DryRun = False,
 ) -> None:
@@ -80,6 +86,10 @@ def train(
         device=device,
         jobs=jobs,
         cluster=cluster,
+        backend=backend,
+        shots=shots,
+        mitigate=mitigate,
+        yes=yes,
         report=report,
         dry_run=dry_run,
     )

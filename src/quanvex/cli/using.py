@@ -77,7 +77,12 @@ def evaluate(
         str | None,
         Option(help="Also run the circuits on pennylane:DEVICE, qiskit:aer, qiskit:fake_NAME, or that of a .py file."),
     ] = None,
-    shots: Annotated[int | None, Option(help="For each circuit on the backend; 4,096 if left out.")] = None,
+    shots: options.Shots = None,
+    mitigate: Annotated[
+        str | None, Option(help="none, readout, zne, adapt, or several; adapt if left out, or readout on other data.")
+    ] = None,
+    training_data: Annotated[str | None, Option(metavar="DATA", help="The run's own, for adapt on other data.")] = None,
+    yes: options.Yes = False,
     unit: options.Unit = None,
     columns: options.Columns = None,
     uncertain: options.Uncertain = None,
@@ -93,6 +98,7 @@ def evaluate(
 
     Example: quanvex evaluate runs/first other-hospital/ --noise --out runs/external
     """
+    from quanvex.report.backend import backend_sentences
     from quanvex.report.robustness import robustness_sentences
     from quanvex.workflows.evaluate import evaluate
 
@@ -109,6 +115,9 @@ def evaluate(
         robustness_samples=robustness_samples,
         backend=backend,
         shots=shots,
+        mitigate=mitigate,
+        training_data=training_data,
+        yes=yes,
         unit=unit,
         columns=options.parse_columns(columns),
         uncertain=uncertain,
@@ -127,7 +136,8 @@ def evaluate(
         if not table.empty:
             show_table(table)
     show_subgroups(done.result.subgroups, done.result.by, done.result.classes, done.result.positive)
-    for note in [*robustness_sentences(done.result.robustness), *done.result.notes]:
+    findings = [*backend_sentences(done.result.backend), *robustness_sentences(done.result.robustness)]
+    for note in [*findings, *done.result.notes]:
         say(note)
     how = ", each by the fold that held it out" if done.result.held_out else ""
     say(f"Scored {done.result.scored:,} samples{how}. Page: {done.page}")

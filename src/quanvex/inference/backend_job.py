@@ -1,101 +1,161 @@
-"""Score a saved model with its circuits on a backend, beside the same model without noise."""
+"""Score a saved model with its circuits on a backend, raw and mitigated, beside the same model without noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from quanvex.backends import as_backend
 from quanvex.backends.ledger import Ledger
-from quanvex.backends.network import NetworkOnBackend
-from quanvex.circuits import Noise
+from quanvex.backends.mitigation import ADAPT, NONE
+from quanvex.backends.network import NetworkOnBackend, Pass, sends_samples
+from quanvex.data.cache import shards
+from quanvex.data.samples import Samples
+from quanvex.errors import QuanvexError
 from quanvex.files import as_json, digest, write
-from quanvex.inference.predictor import Predictor
 from quanvex.inference.scoring import Scorer
 from quanvex.models.network import Network
 from quanvex.nn.swapping import swap_circuits
+from quanvex.progress import QUIET
 from quanvex.stats.predictions import Predictions
 from quanvex.stats.resampling import Scores, score
+from quanvex.study.run import Run
 
-DEFAULT_SHOTS = 4096
-REDRAWS = 100
+REDRAWS = 40
+
+# `adapt` learns from so many training images in each fold. On a grid they cost nothing, and else a circuit each.
+_IMAGES_FOR_A_GRID, _IMAGES_TO_SEND = 128, 48
 
 
 @dataclass(frozen=True)
-class BackendResult:
-    """A model's scores with its circuits on a backend, and what they cost."""
+class MethodResult:
+    """A model's scores under one method of mitigation, and all that this method alone would cost."""
+
+    method: str
+    circuits: int
+    total_shots: int
+    metrics: Scores
+    changed: int  # the answers that differ from those without noise
+    shot_deviation: dict[str, float]  # of accuracy and balanced accuracy, over the redrawn readings
+
+
+@dataclass(frozen=True)
+class BackendResult(MethodResult):
+    """A model's raw scores with its circuits on a backend, those under each mitigation, and how they were measured."""
 
     name: str
+    options: dict[str, Any]
+    own_mitigation: list[str]  # that the backend applied even to the raw values
     shots: int  # for each circuit
-    circuits: int
+    compiled: list[dict[str, Any]]  # the fields of `Compiled`, for each different circuit
     patches: int  # that a measured grid stood in for
     sends_samples: bool  # whether some circuit got each sample's own inputs
-    metrics: Scores
     noiseless_metrics: Scores
-    changed: int  # the answers that differ from those without noise
     redraws: int
-    shot_deviation: dict[str, float]  # of accuracy and balanced accuracy, over the redrawn counts
-
-
-def open_ledger(predictor: Predictor, backend: Any, shots: int | None, folder: Path) -> Ledger:
-    """Check a request for a backend, and return the ledger of its jobs."""
-    predictor.saved.require_circuits()
-    noise = Noise(shots=DEFAULT_SHOTS if shots is None else shots)
-    assert noise.shots is not None
-    return Ledger(as_backend(backend), int(noise.shots), folder / "unfinished")
+    mitigated: list[MethodResult]
 
 
 class BackendJob:
     """The measurements that scoring some samples on a backend takes. As text, it says how many they are."""
 
-    def __init__(self, scorer: Scorer, ledger: Ledger) -> None:
-        saved = scorer.predictor.saved
-        self._network, self._ledger = scorer.predictor.network, ledger
+    def __init__(self, scorer: Scorer, ledger: Ledger, methods: Sequence[str], training: Samples | None) -> None:
+        """Plan them. `adapt` needs the `training` samples, which are the run's own."""
+        predictor, saved = scorer.predictor, scorer.predictor.saved
+        self._scorer, self._ledger, self._methods, self._training = scorer, ledger, [NONE, *methods], training
+        self._sends_samples = sends_samples(predictor.network, saved.plan)
+        self._training_instances = self._draw_training_instances() if ADAPT in methods else []
+        passes = [Pass(len(rows), [fold], is_training=True) for fold, rows in enumerate(self._training_instances)]
+        for rows, folds in scorer.pieces:
+            passes += [
+                Pass(shard.stop - shard.start, folds) for shard in shards(scorer.samples.bags.only(rows).instances)
+            ]
         data = digest(scorer.samples.fingerprint, scorer.statuses, saved.weight_files)
-        self._on_backend = NetworkOnBackend(self._network, saved.plan, ledger, data, scorer.batch_sizes())
-        self._budget = self._on_backend.budget
+        self._on_backend = NetworkOnBackend(predictor.network, saved.plan, ledger, methods, data, passes)
+        self._compiled = list(dict.fromkeys(str(part.compiled) for part in self._on_backend.measurements))
 
     def __str__(self) -> str:
-        budget, shots, name = self._budget, self._ledger.shots, self._ledger.backend.name
-        text = f"{budget.waiting:,} circuits of {shots:,} shots on {name}: {budget.waiting * shots:,} shots in all"
-        if budget.waiting < budget.circuits:
-            text += f", with {budget.circuits - budget.waiting:,} more circuits kept from an unfinished attempt"
-        if budget.patches:
-            text += f". Their grid stands in for {budget.patches:,} patches"
-        return f"{text}."
+        sentences = [self._ledger.describe(self._on_backend.planned(self._methods))]
+        if self._on_backend.patches:
+            sentences.append(f"Their grid stands in for {self._on_backend.patches:,} patches.")
+        return " ".join([*sentences, *(f"A circuit has {compiled}." for compiled in self._compiled)])
+
+    def require_consent(self, *, yes: bool) -> None:
+        self._ledger.require_consent(self._on_backend.planned(self._methods), yes=yes)
 
     def networks(self) -> list[Network]:
-        """Return the network without noise, then on the backend, and then with the backend's counts drawn again."""
-        noiseless = swap_circuits(self._network, lambda layer: layer.under(None))
-        redrawn = (self._on_backend.network(redrawn=True) for _ in range(REDRAWS))
-        return [noiseless, self._on_backend.network(), *redrawn]
-
-    def result(self, predictions: list[Predictions]) -> BackendResult:
-        """Sum up the predictions of the `networks`."""
-        noiseless, measured, *redrawn = predictions
-        redrawn_scores = [redraw.per_seed() for redraw in redrawn]
-        deviations = {
-            metric: float(np.std([scores[metric] for scores in redrawn_scores], ddof=1))
-            for metric in ("accuracy", "balanced_accuracy")
+        """Return the network without noise, and then for each method the measured one and its redraws."""
+        if not self._ledger.backend.is_local:  # The jobs then wait in the queue together.
+            self._ledger.send(self._on_backend.independent_orders(self._through_every_pass))
+        noiseless = swap_circuits(self._scorer.predictor.network, lambda layer: layer.under(None))
+        by_method = {
+            method: [self._on_backend.network(method, redraw) for redraw in range(1 + REDRAWS)]
+            for method in self._methods
         }
+        if ADAPT in by_method:
+            self._through_training_passes([self._on_backend.reference(), *by_method[ADAPT]])
+        return [noiseless, *(network for networks in by_method.values() for network in networks)]
+
+    def measured(self, predictions: Sequence[Predictions]) -> dict[str, Predictions]:
+        """Pick each method's own predictions from those of the `networks`."""
+        return dict(zip(self._methods, predictions[1 :: 1 + REDRAWS], strict=True))
+
+    def result(self, predictions: Sequence[Predictions]) -> BackendResult:
+        """Sum up the predictions of the `networks`."""
+        backend, noiseless, results = self._ledger.backend, predictions[0], []
+        for place, (method, measured) in enumerate(self.measured(predictions).items()):
+            first = 2 + place * (1 + REDRAWS)
+            redrawn = [redraw.per_seed() for redraw in predictions[first : first + REDRAWS]]
+            deviations = {
+                metric: float(np.std([scores[metric] for scores in redrawn], ddof=1))
+                for metric in ("accuracy", "balanced_accuracy")
+            }
+            circuits, shots = self._ledger.cost(self._on_backend.planned([method]))
+            changed = int((measured.predicted != noiseless.predicted).sum())
+            results.append(MethodResult(method, circuits, shots, score(measured), changed, deviations))
         return BackendResult(
-            name=self._ledger.backend.name,
+            **vars(results[0]),
+            name=backend.name,
+            options=backend.options,
+            own_mitigation=backend.mitigation,
             shots=self._ledger.shots,
-            circuits=self._budget.circuits,
-            patches=self._budget.patches,
-            sends_samples=self._budget.sends_samples,
-            metrics=score(measured),
+            compiled=self._compiled_fields(),
+            patches=self._on_backend.patches,
+            sends_samples=self._sends_samples,
             noiseless_metrics=score(noiseless),
-            changed=int((measured.predicted != noiseless.predicted).sum()),
-            redraws=len(redrawn),
-            shot_deviation=deviations,
+            redraws=REDRAWS,
+            mitigated=results[1:],
         )
 
     def keep_measurements(self, path: Path) -> None:
         """Move the finished jobs from the ledger into one file."""
-        ledger = self._ledger
-        write(
-            path, as_json({"backend": ledger.backend.name, "shots": ledger.shots, "jobs": list(ledger.jobs.values())})
-        )
+        ledger, backend = self._ledger, self._ledger.backend
+        about = {"backend": backend.name, "options": backend.options, "shots": ledger.shots}
+        write(path, as_json(about | {"compiled": self._compiled_fields(), "jobs": list(ledger.records.values())}))
         ledger.close()
+
+    def _compiled_fields(self) -> list[dict[str, Any]]:
+        distinct = {str(part.compiled): part.compiled for part in self._on_backend.measurements}
+        return [compiled.model_dump() for compiled in distinct.values()]
+
+    def _draw_training_instances(self) -> list[np.ndarray]:
+        assert self._training is not None
+        count, drawn = _IMAGES_TO_SEND if self._sends_samples else _IMAGES_FOR_A_GRID, []
+        for fold in Run.open(self._scorer.run_folder.path).folds.values():
+            instances = self._training.bags.instances_of(fold["train"])
+            drawn.append(np.sort(np.random.default_rng(0).permutation(instances)[:count]))
+        return drawn
+
+    def _through_training_passes(self, networks: list[Network]) -> None:
+        predictor = self._scorer.predictor
+        for fold, instances in enumerate(self._training_instances):
+            assert self._training is not None
+            decoded = predictor.decode([self._training.images_of(name) for name in predictor.modalities], instances)
+            if decoded.failures:
+                raise QuanvexError(f"A training image cannot be read: {next(iter(decoded.failures.values()))}.")
+            ((_, images),) = predictor.batches(decoded, len(instances))
+            predictor.logits(networks, images, [fold])
+
+    def _through_every_pass(self, networks: list[Network]) -> None:
+        self._through_training_passes(networks)
+        self._scorer.predict(networks, QUIET)

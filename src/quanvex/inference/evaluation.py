@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quanvex.backends.mitigation import NONE
 from quanvex.circuits import Noise
 from quanvex.data.shortcuts import predicting_columns
 from quanvex.inference.backend_job import BackendJob, BackendResult
@@ -43,6 +44,7 @@ class EvaluationResult:
     fingerprint: str
     held_out: bool  # whether these are the run's own samples, each scored by the fold that held it out
     noise: Noise  # that the model was trained and is scored under, without shots
+    measured_on: str | None  # the backend whose grid it was trained and is scored on
     scored: int
     left_out: dict[str, int]
     notes: list[str]
@@ -85,6 +87,7 @@ def run_evaluation(
         fingerprint=scorer.samples.fingerprint,
         held_out=scorer.held_out,
         noise=replace(saved.plan.noise, shots=None),
+        measured_on=saved.plan.measured[0].backend if saved.plan.measured else None,
         scored=len(plain.labels),
         left_out=scorer.left_out,
         notes=[*describe_left_out(scorer.left_out), *scorer.notes, *predicting_columns(samples, subgroups)],
@@ -105,7 +108,8 @@ def run_evaluation(
         tops = samples.images_of(predictor.modalities[0], scorer.top_instances)["image"]
         table = table.assign(images=samples.bags.sizes, top_slice=tops.where(scorer.scored, ""))
     if job:
-        table = _with_predictions(table, scorer, measured[1], prefix="backend_")
+        for method, predictions in job.measured(measured).items():
+            table = _with_predictions(table, scorer, predictions, prefix="backend_" if method == NONE else f"{method}_")
     return result, table
 
 

@@ -104,7 +104,7 @@ class Predictor:
     def probabilities(self, images: Sequence[Tensor], folds: Sequence[int] | None = None) -> np.ndarray:
         """Return the mean probabilities (images, classes) of these folds' models, or of all, image by image."""
         chosen = range(self.saved.folds) if folds is None else folds
-        logits = self._logits([self.network], images, chosen)
+        logits = self.logits([self.network], images, chosen)
         return self.calibrated(logits, Bags.of_one(len(images[0])), chosen)[0].mean(0)
 
     def answer(
@@ -127,7 +127,7 @@ class Predictor:
             for row, reason in decoded.failures.items():
                 failures.setdefault(int(bags.owners[places[row]]), reason)
             for rows, batch in self.batches(decoded, batch_size):
-                logits[:, :, [places[row] for row in rows]] = self._logits(networks, batch, folds)
+                logits[:, :, [places[row] for row in rows]] = self.logits(networks, batch, folds)
         return Answers(self.calibrated(logits, bags, folds), logits[0].mean(0).cpu().numpy(), bags, failures)
 
     def top_instances(self, answers: Answers, predicted: np.ndarray) -> np.ndarray:
@@ -141,7 +141,7 @@ class Predictor:
         return np.array(tops)
 
     @torch.no_grad()
-    def _logits(self, networks: Sequence[Network], images: Sequence[Tensor], folds: Sequence[int]) -> Tensor:
+    def logits(self, networks: Sequence[Network], images: Sequence[Tensor], folds: Sequence[int]) -> Tensor:
         """Return (networks, folds, instances, classes)."""
         shared = _SharedWork(images, self._stand_ins)
         with faithful_arithmetic(self.device):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from quanvex.data.cache import SHARD, shards
+from quanvex.data.cache import SHARD
 from quanvex.data.cases import as_cases
 from quanvex.data.dataset import Dataset
 from quanvex.data.labels import class_key
@@ -45,6 +45,8 @@ class Scorer:
 
     Attributes:
         samples: What the model takes of the data.
+        run_samples: The run's samples, if this is its own data.
+        pieces: The scored samples, as they go through the network.
         statuses: For each sample "ok", or why it is left out of the score.
         notes: Sentences on what could not be checked.
         top_instances: For each sample, once it is scored, the instance that tells most.
@@ -55,8 +57,8 @@ class Scorer:
         folder = RunFolder(model_folder.parent)
         if folder.models != model_folder:  # A copy that lies beside a run's own `model/` is not that run's.
             folder = RunFolder(model_folder)
-        self.predictor, self.notes = predictor, list[str]()
-        run_samples = _run_samples(folder, dataset)
+        self.predictor, self.run_folder, self.notes = predictor, folder, list[str]()
+        run_samples = self.run_samples = samples_of_run(folder, dataset)
         if run_samples is not None:
             self.samples, reasons = run_samples, overlap_of_run_samples(folder, run_samples)
         else:
@@ -84,7 +86,7 @@ class Scorer:
                     f" The run's own data can be scored only by {saved.reading.unit}, so leave --unit out for that."
                 )
             raise QuanvexError(f"Nothing is left to score. {' '.join(describe_left_out(self.left_out))} {advice}")
-        self._pieces = self.pieces_of(np.flatnonzero(self.scored), SHARD)
+        self.pieces = self.pieces_of(np.flatnonzero(self.scored), SHARD)
 
     @property
     def held_out(self) -> bool:
@@ -126,25 +128,13 @@ class Scorer:
         member = next(member for result in results for member in result.members if member.label == saved.label)
         return rule_of(saved.plan, member.heads[0][folds[0]])
 
-    def batch_sizes(self) -> list[list[int]]:
-        """Return the number of instances in each call of the frozen layers, and then in each call of each fold."""
-
-        def sizes(pieces: Sequence[Piece]) -> list[int]:
-            counts = [self.samples.bags.only(piece.rows).instances for piece in pieces]
-            return [shard.stop - shard.start for count in counts for shard in shards(count)]
-
-        by_fold = [
-            [piece for piece in self._pieces if fold in piece.folds] for fold in range(self.predictor.saved.folds)
-        ]
-        return [sizes(self._pieces), *map(sizes, by_fold)]
-
     def predict(self, networks: Sequence[Network], reporter: Reporter) -> list[Predictions]:
         """Return each network's predictions for the scored samples. They must differ in their circuit layers alone."""
         predictor, saved, bags = self.predictor, self.predictor.saved, self.samples.bags
         images = [self.samples.images_of(modality) for modality in predictor.modalities]
         probabilities = np.zeros((len(networks), len(self.labels), len(saved.classes)), np.float32)
         predicted, folds = np.zeros(probabilities.shape[:2], int), np.zeros(len(self.labels), int)
-        for piece in reporter.track(self._pieces, "Predicting", len(self._pieces)):
+        for piece in reporter.track(self.pieces, "Predicting", len(self.pieces)):
             rows, instances = piece.rows, bags.instances_of(piece.rows)
             answers = predictor.answer(networks, images, instances, bags.only(rows), piece.folds, SHARD)
             for place, reason in answers.failures.items():
@@ -173,7 +163,7 @@ def labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:
     return labels
 
 
-def _run_samples(run: RunFolder, dataset: Dataset) -> Samples | None:
+def samples_of_run(run: RunFolder, dataset: Dataset) -> Samples | None:
     """Return the run's samples if this is its data: the images, or their cases, even for a model of one modality."""
     images = Samples.of(dataset)
     if run.holds(images):

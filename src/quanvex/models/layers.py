@@ -15,6 +15,7 @@ from torch import Tensor, nn
 import quanvex.nn
 from quanvex.circuits import BaseCircuit, Noise, circuit_from_dict
 from quanvex.errors import QuanvexError
+from quanvex.models.measured import MeasuredGrid
 from quanvex.models.trust import Origin, find_class, origin_of_layer
 from quanvex.models.user_module import build_user_module, describe_user_module
 from quanvex.nn.backbones import backbone_arguments
@@ -34,6 +35,7 @@ class Layer(BaseModel):
     arguments: dict[str, Any] = {}  # as JSON, in which a circuit is a dictionary and a tuple is {"tuple": [...]}
     origin: Origin | None = None  # This is None for the layers of `torch.nn` and `qx.nn`.
     noise: dict[str, int | float] = {}  # on every circuit within it
+    measured: MeasuredGrid | None = None  # what a backend gave for a fixed quanvolution, in place of a simulation
     circuits_become: Literal["frozen", "classical"] | None = None  # in a control
     frozen_seed: int | None = None  # If it has one, its weights are drawn with this seed and never train.
     is_module: bool = False  # whether `kind` is a user's function that builds a whole network, as `examine` describes
@@ -118,6 +120,8 @@ class Layer(BaseModel):
         if self.noise:
             noise = Noise(**self.noise)  # type: ignore[arg-type]
             module = swap_circuits(module, lambda circuit_layer: circuit_layer.under(noise))
+        if self.measured:
+            module = swap_circuits(module, self.measured.in_place_of)
         return module if self.frozen_seed is None else _Frozen(module)
 
     def _build_unchanged_or_classical(self) -> nn.Module:

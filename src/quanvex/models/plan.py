@@ -13,6 +13,7 @@ from quanvex.errors import QuanvexError
 from quanvex.images.intensity import Window
 from quanvex.models.compiled import Precision, is_safe_in_bfloat16
 from quanvex.models.layers import Layer, describe_in_turn
+from quanvex.models.measured import MeasuredGrid
 from quanvex.models.trust import Origin
 from quanvex.nn import KernelMachine
 from quanvex.training.blending import Blending
@@ -186,6 +187,11 @@ class Plan(_Value):
         for layer in self.layers:
             levels |= layer.noise
         return Noise(**levels)
+
+    @property
+    def measured(self) -> list[MeasuredGrid]:
+        """Return the grids that a backend measured for it."""
+        return [layer.measured for layer in self.layers if layer.measured]
 
     @property
     def origins(self) -> set[Origin]:

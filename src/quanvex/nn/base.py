@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import torch
@@ -31,6 +32,7 @@ class CircuitLayer(torch.nn.Module):
     weight: Tensor
 
     _run_uncompiled: ClassVar[Any] = None  # `_check_and_run`, hidden from `torch.compile`
+    _afterwards: Callable[[Tensor], Tensor] | None = None
 
     def __init__(
         self,
@@ -98,6 +100,12 @@ class CircuitLayer(torch.nn.Module):
         other._engine, other._detector = engine, detector
         return other
 
+    def followed_by(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Return a copy whose outputs pass through `change`."""
+        other = copy.copy(self)
+        other._afterwards = change
+        return other
+
     def _set_noise(self, noise: Noise | None) -> None:
         """Check and store the noise, and build the engine and the detector that simulate it."""
         if not isinstance(noise, Noise | None):
@@ -146,7 +154,7 @@ class CircuitLayer(torch.nn.Module):
 
     def at_weights(self, x: Tensor, weights: Tensor) -> Tensor:
         """Run the circuit with other weights than its own. Both tensors are in float32, or both in float64."""
-        return self._run(x, weights)
+        return self._run_and_change(x, weights)
 
     def _check_and_run(self, x: Tensor) -> Tensor:
         name = type(self).__name__
@@ -164,14 +172,18 @@ class CircuitLayer(torch.nn.Module):
             with torch.autocast(device_type, enabled=False):
                 return self._run_in(torch.promote_types(x.dtype, w.dtype), x, w)
         if x.dtype == w.dtype and x.dtype in _ENGINE_DTYPES:
-            return self._run(x, w)
+            return self._run_and_change(x, w)
         dtype = torch.promote_types(x.dtype, w.dtype)
         return self._run_in(dtype, x, w).to(dtype)
 
     def _run_in(self, dtype: torch.dtype, x: Tensor, w: Tensor) -> Tensor:
         """Run in `dtype`, but at least in float32, since half precision would lose most of an angle's digits."""
         dtype = torch.promote_types(dtype, torch.float32)
-        return self._run(x.to(dtype), w.to(dtype))
+        return self._run_and_change(x.to(dtype), w.to(dtype))
+
+    def _run_and_change(self, x: Tensor, w: Tensor) -> Tensor:
+        outputs = self._run(x, w)
+        return self._afterwards(outputs) if self._afterwards else outputs
 
     def _run(self, x: Tensor, w: Tensor) -> Tensor:
         """Check the input's shape and compute the outputs. `x` and `w` share their device and precision."""

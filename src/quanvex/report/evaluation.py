@@ -8,6 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from quanvex.inference.evaluation import EvaluationResult, SweepPoint
 from quanvex.models.settings import titled
 from quanvex.report import cells, figures, tables
+from quanvex.report.backend import backend_sentences, backend_table, compiled_table
 from quanvex.report.cells import Cell
 from quanvex.report.html import render
 from quanvex.report.robustness import robustness_figures, robustness_sentences, robustness_table
@@ -50,7 +51,9 @@ def evaluation_page(result: EvaluationResult) -> str:
         robustness=robustness_table(result.robustness),
         on_robustness=robustness_sentences(result.robustness),
         sweep=sweep_table(result),
-        backend=backend_table(result),
+        backend=backend_table(result.backend),
+        compiled=compiled_table(result.backend),
+        on_backend=backend_sentences(result.backend),
     )
 
 
@@ -63,19 +66,6 @@ def sweep_table(result: EvaluationResult) -> pd.DataFrame:
         {"Noise": point.noise, "Level": _level(point), **tables.score_cells(point.metrics, [*_SHOWN, "auc"])}
         for point in result.sweep
     )
-
-
-def backend_table(result: EvaluationResult) -> pd.DataFrame:
-    backend = result.backend
-    if backend is None:
-        return pd.DataFrame()
-    deviations = {METRICS[metric]: f"± {100 * backend.shot_deviation[metric]:.2f} points" for metric in _SHOWN}
-    rows = [
-        {"Circuits": "simulated without noise", **tables.score_cells(backend.noiseless_metrics, [*_SHOWN, "auc"])},
-        {"Circuits": f"on {backend.name}", **tables.score_cells(backend.metrics, [*_SHOWN, "auc"])},
-        {"Circuits": "deviation from its shots", **deviations, "AUC": ""},
-    ]
-    return pd.DataFrame(rows)
 
 
 def _level(point: SweepPoint) -> Cell | str:

@@ -108,13 +108,15 @@ def _circuits(model: str, plan: Plan) -> list[str]:
     written: dict[str, str] = {}
     for layer in plan.layers:
         cutoff = layer.arguments.get("cutoff") if layer.is_a(QuantumLayer) else None
-        simulation = f"{plan.noise} at a Fock cutoff of {cutoff}" if cutoff else plan.noise
+        how = str(layer.measured or f"simulated with {plan.noise}")
+        if cutoff:
+            how += f" at a Fock cutoff of {cutoff}"
         for circuit in layer.circuits:
             subject = "A further circuit" if written else f"The {model} model's circuit"
             written.setdefault(
                 circuit.to_json(),
                 f"{subject} had {circuit.wires} {circuit.WIRE}s, {len(circuit.gates)} gates, {circuit.n_inputs} "
-                f"inputs and {circuit.n_weights} weights, and was simulated with {simulation}.",
+                f"inputs and {circuit.n_weights} weights, and was {how}.",
             )
     left = [f"A quantum layer ran in {library} as its authors wrote it." for library in plan.left_in]
     return [*written.values(), *left]

@@ -126,6 +126,10 @@ def simulated(experiments: Iterable[ExperimentResult]) -> str:
         return "No model here has a circuit."
     if any(plan.left_in for plan in plans):
         return "Quanvex simulated the circuits that it could convert."
+    if backends := dict.fromkeys(grid.backend for plan in plans for grid in plan.measured):
+        return (
+            f"Variants with a backend were measured on {' and '.join(backends)}, on a grid. Any others were simulated."
+        )
     if any(plan.noise.given() for plan in plans):
         return "All circuits were simulated, with the noise that their settings name."
     return "All circuits were simulated, without noise."

@@ -37,7 +37,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.tasks, self.models = path, path.absolute() / "tasks", path.absolute() / "model"
         self.samples, self._manifest = StoredSamples(self.tasks, self.models), path / "run.json"
-        self.outputs = Outputs(path)
+        self.outputs, self.measurements = Outputs(path), path.absolute() / "measurements"
 
     @property
     def is_run(self) -> bool:

@@ -236,7 +236,7 @@ class Run:
         return {
             "format": FORMAT,
             "versions": self.versions,
-            "simulated": True,
+            "simulated": not any(experiment.model.plan.measured for experiment in self.experiments),
             "protocol": self.protocol,
             "notes": [note.text for note in self.notes],
             "data": {
@@ -390,6 +390,8 @@ def _member_json(experiment: ExperimentResult, member: MemberResult) -> dict[str
         },
         "confusion": member.confusion.tolist(),
     }
+    if member.plan.measured:
+        content["measured"] = [grid.model_dump(exclude={"outputs"}) for grid in member.plan.measured]
     if member.shares:
         content["shares"] = member.shares
     if member.kept_norm:

@@ -1,7 +1,8 @@
 """What one command adds to one run: experiments on one data set and its splits."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -129,6 +130,15 @@ class RunUpdate:
     def pending(self) -> PendingTasks:
         manifest = self.workspace.folder.continued(self._fresh)
         return pending_tasks(self.workspace, self._as_stored(manifest), self.seeds)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be the only writer of the folder, which from now on is a run."""
+        folder = self.workspace.folder
+        with folder.locked():
+            if not folder.is_run:
+                folder.start(self._fresh)
+            yield
 
     def apply(self, executor: Executor, reporter: Reporter, started: float, write_pages: WritePages | None) -> Run:
         """Train what is missing, and write the results. The pages come last, so that a fault in one loses nothing."""

@@ -7,21 +7,25 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 
 import pandas as pd
 
+from quanvex.backends import open_ledger
+from quanvex.backends.mitigation import ADAPT, READOUT, checked_methods
 from quanvex.data.loading import DataOptions, load_dataset
+from quanvex.data.samples import Samples
 from quanvex.data.sources import DataSource
 from quanvex.data.subgroups import checked_by, read_subgroups
 from quanvex.errors import QuanvexError
 from quanvex.files import as_csv, as_json, private_folder
-from quanvex.inference.backend_job import BackendJob, open_ledger
+from quanvex.inference.backend_job import BackendJob
 from quanvex.inference.evaluation import EvaluationResult, run_evaluation
 from quanvex.inference.model import load, with_its_controls
 from quanvex.inference.robustness import RobustnessTest, checked_perturbations
-from quanvex.inference.scoring import Scorer
+from quanvex.inference.scoring import Scorer, samples_of_run
 from quanvex.inference.sweeps import Sweep, noisy_networks
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
-from quanvex.report.cells import as_text
-from quanvex.report.evaluation import backend_table, evaluation_page, scores_table, sweep_table
+from quanvex.report.backend import backend_table, compiled_table
+from quanvex.report.cells import as_numbers, as_text
+from quanvex.report.evaluation import evaluation_page, scores_table, sweep_table
 from quanvex.report.html import OPENING
 from quanvex.report.robustness import robustness_table
 from quanvex.report.subgroups import subgroup_table
@@ -33,6 +37,7 @@ _OPENINGS = {
     "evaluation.csv": "image,patient,label,status,",
     "evaluation.json": '{\n "evaluation"',
 }
+_OPENINGS_FOR_A_BACKEND = {"backend.csv": "Circuits,", "circuits.csv": "Qubits,"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +87,8 @@ class Evaluation:
 
     @property
     def backend(self) -> pd.DataFrame:
-        """Return the scores on the backend and without noise, as text. The table is empty without a backend."""
-        return as_text(backend_table(self.result))
+        """Return the scores without noise, on the backend and mitigated, as text. It is empty without a backend."""
+        return as_text(backend_table(self.result.backend))
 
 
 class EvaluateOptions(TypedDict):
@@ -97,6 +102,9 @@ class EvaluateOptions(TypedDict):
     robustness_samples: NotRequired[int | None]
     backend: NotRequired[Any]
     shots: NotRequired[int | None]
+    mitigate: NotRequired[str | Iterable[str] | None]
+    training_data: NotRequired[DataSource | None]
+    yes: NotRequired[bool]
     unit: NotRequired[str | None]
     columns: NotRequired[Mapping[str, str] | None]
     uncertain: NotRequired[str | None]
@@ -132,6 +140,9 @@ def evaluate(
     robustness_samples: int | None = None,
     backend: Any = None,
     shots: int | None = None,
+    mitigate: str | Iterable[str] | None = None,
+    training_data: DataSource | None = None,
+    yes: bool = False,
     unit: str | None = None,
     columns: Mapping[str, str] | None = None,
     uncertain: str | None = None,
@@ -161,6 +172,10 @@ def evaluate(
         robustness_samples: The samples to perturb. By default they have 1,000 images, or 100 if there is a backbone.
         backend: A name such as "qiskit:fake_manila", a PennyLane device or a Qiskit Estimator to run the circuits on.
         shots: The shots for each circuit on the backend, 4,096 by default.
+        mitigate: "none", "readout", "zne" or "adapt", or several, to score beside the backend's raw values. By default
+            it is "adapt" if the training images are at hand, and else "readout".
+        training_data: The run's own data, for "adapt" on an external set.
+        yes: Whether to send circuits to a backend that is not local without asking.
         unit: What gets one prediction. By default it is what did in training.
         columns: The heading of a label table's column for each role. By default they are the run's, where it has them.
         uncertain: As for `train`. By default it is the run's choice.
@@ -184,19 +199,20 @@ def evaluate(
         [None, 10]
     """
     reporter, folder = Reporter(quiet=quiet), Path(out).expanduser()
-    if backend is None and shots is not None:
-        raise QuanvexError("--shots is for a --backend. To simulate shots, use --sweep shots=100,1000.")
     perturbations = checked_perturbations(robustness)
     if not perturbations and robustness_samples is not None:
         raise QuanvexError("--robustness-samples is for --robustness or --perturb.")
     if (folder / _MEASUREMENTS).exists():
         raise QuanvexError(f"{folder} holds a backend's measurements, which are never replaced. Choose a new folder.")
     outputs = Outputs(folder)
-    for name, opening in _OPENINGS.items():
+    for name, opening in (_OPENINGS if backend is None else _OPENINGS | _OPENINGS_FOR_A_BACKEND).items():
         outputs.require_replaceable(name, opening)
+    ledger = open_ledger(backend, shots, mitigate, folder / "unfinished", reporter)
+    methods = None if mitigate is None else checked_methods(mitigate)
     trained = load(run, model=model, variant=variant, device=device, trust=trust, build=build)
     noisy = noisy_networks(trained, sweep)
-    ledger = None if backend is None else open_ledger(trained, backend, shots, folder)
+    if ledger:
+        trained.saved.require_circuits()
     options = DataOptions.of(patient_pattern=patient_pattern, unit=unit, columns=columns, uncertain=uncertain)
     options, reading = options.after(trained.saved.labelling), trained.saved.reading.as_unit(options.unit)
     dataset = load_dataset(data, options, reading=reading, classes=trained.classes, reporter=reporter)
@@ -204,7 +220,14 @@ def evaluate(
     for hint in scorer.samples.dataset.hints:
         reporter.say(f"Note: {hint}")
     subgroups = read_subgroups(scorer.samples.dataset, scorer.samples.table, checked_by(by))
-    job = BackendJob(scorer, ledger) if ledger else None
+    job = None
+    if ledger:
+        training = scorer.run_samples
+        if training_data is not None:
+            training = _training_samples(training_data, scorer, options, skip_unreadable, reporter)
+        job = BackendJob(scorer, ledger, _methods_for(methods, training), training)
+    elif training_data is not None:
+        raise QuanvexError("--training-data is for a --backend.")
     test = None
     if perturbations:
         members = with_its_controls(trained, trust=trust, build=build)
@@ -213,6 +236,8 @@ def evaluate(
     if dry_run:
         return work
     reporter.say(work)
+    if job:
+        job.require_consent(yes=yes)
 
     private_folder(folder)
     result, predictions = run_evaluation(scorer, noisy, job, test, subgroups, reporter)
@@ -220,5 +245,29 @@ def evaluate(
     outputs.write("evaluation.json", as_json(result.as_dict()))
     page = outputs.write("evaluation.html", evaluation_page(result))
     if job:
+        outputs.write("backend.csv", as_csv(as_numbers(backend_table(result.backend))))
+        outputs.write("circuits.csv", as_csv(compiled_table(result.backend)))
         job.keep_measurements(folder / _MEASUREMENTS)
     return Evaluation(page, result, predictions)
+
+
+def _methods_for(given: list[str] | None, training: Samples | None) -> list[str]:
+    if given is None:
+        return [READOUT] if training is None else [ADAPT]
+    if ADAPT in given and training is None:
+        raise QuanvexError("adapt learns from the run's training images. Give the run's own DATA as --training-data.")
+    return given
+
+
+def _training_samples(
+    data: DataSource, scorer: Scorer, options: DataOptions, skip: bool, reporter: Reporter
+) -> Samples:
+    saved = scorer.predictor.saved
+    as_trained = DataOptions.of(patient_pattern=options.patient_pattern).after(saved.labelling)
+    dataset = load_dataset(data, as_trained, reading=saved.reading, classes=saved.classes, reporter=reporter)
+    samples = samples_of_run(scorer.run_folder, dataset.readable(skip=skip))
+    if samples is None:
+        raise QuanvexError(
+            "--training-data takes the DATA that the run was trained on, and needs the whole run folder."
+        )
+    return samples

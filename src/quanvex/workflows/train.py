@@ -8,19 +8,23 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 
 import pandas as pd
 
+from quanvex.backends import open_ledger
+from quanvex.backends.grids import Grids
+from quanvex.backends.mitigation import checked_methods
 from quanvex.circuits import BaseCircuit
 from quanvex.data.sources import DataSource
 from quanvex.data.subgroups import checked_by
 from quanvex.errors import QuanvexError
 from quanvex.images.intensity import Window
-from quanvex.models.settings import plain_spelling
-from quanvex.progress import Reporter
+from quanvex.models.settings import DEFAULT_VARIANT, plain_spelling
+from quanvex.progress import QUIET, Reporter
 from quanvex.recipes import find_recipe
 from quanvex.report import cells, tables
 from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
 from quanvex.study.learning_curve import SHARE
+from quanvex.study.manifest import Experiment
 from quanvex.study.request import PathText, RecipeChoice, check_protocol, checked_seeds, read_request
 from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
@@ -79,6 +83,10 @@ class TrainOptions(TypedDict):
     device: NotRequired[str]
     jobs: NotRequired[int | None]
     cluster: NotRequired[str | None]
+    backend: NotRequired[Any]
+    shots: NotRequired[int | None]
+    mitigate: NotRequired[str | None]
+    yes: NotRequired[bool]
     report: NotRequired[bool]
     quiet: NotRequired[bool]
     notes: NotRequired[Iterable[str]]
@@ -115,6 +123,10 @@ def train(
     device: str = "cpu",
     jobs: int | None = None,
     cluster: str | None = None,
+    backend: Any = None,
+    shots: int | None = None,
+    mitigate: str | None = None,
+    yes: bool = False,
     report: bool = True,
     dry_run: bool = False,
     quiet: bool = False,
@@ -154,6 +166,11 @@ def train(
         jobs: How many tasks run at a time, as far as cores and free memory allow. The predictions do not depend on it.
             By default it is one for each core, or one on a GPU.
         cluster: The address of a Dask scheduler, whose workers then run the tasks.
+        backend: A backend, as for `evaluate`. A quanvolution without weights is measured there once, on its grid, and
+            the rest of the model trains and predicts on those values.
+        shots: The shots for each circuit on the backend, 4,096 by default.
+        mitigate: "readout" or "zne", to mitigate those measurements.
+        yes: Whether to send circuits to a backend that is not local without asking.
         report: Whether to write `report.html` and `cases.html`.
         dry_run: Whether to stop at the splits and an estimate.
         quiet: Whether to print nothing.
@@ -194,6 +211,8 @@ def train(
     torch_device, folder = check_device(device), RunFolder(Path(out).expanduser())
     jobs = checked_jobs(jobs, torch_device, cluster)
     folder.require_usable()
+    ledger = open_ledger(backend, shots, mitigate, folder.measurements, reporter)
+    methods = checked_methods(mitigate or [])
 
     update = RunUpdate(
         request.load([data], folder, skip_unreadable, reporter, as_a_paper=protocol == "paper"),
@@ -214,12 +233,37 @@ def train(
     update.experiments += [request.experiment(variant, update.problem) for variant in request.variants]
     update.recipe_code = request.code
     reporter.say("\n".join([*update.description(), *request.remarks(update.problem)]))
+    grids = None
+    if ledger:
+        plans = [member.plan for experiment in update.experiments for member in experiment.members]
+        grids = Grids(plans, ledger, methods)
+        reporter.say(str(grids))
     preflight = Preflight([update], jobs)
     if dry_run:
         return _dry_run(update, preflight)
+    if grids:
+        preflight.check(QUIET)  # Whatever would fail later does so before anything is paid for.
+        grids.ledger.require_consent(grids.orders, yes=yes)
+        with update.claimed():
+            update.experiments = [_on_backend(experiment, grids) for experiment in update.experiments]
+        preflight = Preflight([update], jobs)
     preflight.check(reporter)
     with Executor(jobs, cluster, reporter) as executor:
         return update.apply(executor, reporter, started, write_pages if report else None)
+
+
+def _on_backend(experiment: Experiment, grids: Grids) -> Experiment:
+    """Return the experiment on the measured grids, as a variant of its own."""
+    members = [
+        member.model_copy(update={"plan": member.plan.with_layers(grids.measured)}) for member in experiment.members
+    ]
+    shown = {"backend": grids.label}
+    variant = f"backend={grids.label}"
+    if experiment.variant != DEFAULT_VARIANT:
+        variant = f"{experiment.variant},{variant}"
+    return experiment.model_copy(
+        update={"members": members, "variant": variant, "settings": experiment.settings | shown}
+    )
 
 
 def _with_shares(settings: Mapping[str, Any], shares: Any) -> Mapping[str, Any]:
