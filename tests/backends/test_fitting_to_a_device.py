@@ -1,6 +1,7 @@
 """`--mitigate adapt`, and `train --backend`."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -65,23 +66,15 @@ def test_adapting_sends_each_fold_its_own_training_images_alone(phantoms, quick,
     assert list(pd.read_csv(tmp_path / "out/backend.csv")["Shots"][1:]) == [54 * 4096, sum(backend.rows) * 4096]
 
 
-def test_on_other_data_adapting_needs_the_training_data(study, phantoms, tmp_path):
+def test_on_other_data_a_run_adapts_from_its_thumbnails_and_a_model_folder_cannot(study, tmp_path):
     other = draw_phantoms(tmp_path / "other", patients=6, slices=2, size=32, seed=5)
-
-    def evaluate(out, **options):
-        device = Exact(distortion=shrunk)
-        return qx.evaluate(
-            study.path, other, out=tmp_path / out, backend=device, unrelated_ids=True, quiet=True, **options
-        )
-
-    table = evaluate("default").predictions
-    np.testing.assert_allclose(probabilities(table, "readout_"), probabilities(table), atol=1e-4)
-    table = evaluate("adapted", training_data=phantoms).predictions
-    np.testing.assert_allclose(probabilities(table, "adapt_"), probabilities(table), atol=0.02)
-    with pytest.raises(qx.QuanvexError, match="as --training-data"):
-        evaluate("refused", mitigate="adapt")
-    with pytest.raises(qx.QuanvexError, match="that the run was trained on"):
-        evaluate("refused", training_data=other)
+    alone = shutil.copytree(study.path / "model", tmp_path / "copy")
+    options = {"backend": Exact(distortion=shrunk), "unrelated_ids": True, "quiet": True}
+    for run, method, tolerance in [(study.path, "adapt", 0.02), (alone, "readout", 1e-4)]:
+        table = qx.evaluate(run, other, out=tmp_path / method, **options).predictions
+        np.testing.assert_allclose(probabilities(table, f"{method}_"), probabilities(table), atol=tolerance)
+    with pytest.raises(qx.QuanvexError, match="Give the whole run"):
+        qx.evaluate(alone, other, out=tmp_path / "refused", mitigate="adapt", **options)
 
 
 def test_training_on_a_backend_measures_once_and_keeps_the_device_s_values(phantoms, quick, tmp_path, command):

@@ -93,7 +93,7 @@ class QiskitBackend(Backend):
         native = self._native(circuit)
         joining = sum(len(instruction.qubits) > 1 for instruction in native.circuit.data)
         return Compiled(
-            qubits=circuit.qubits, layout=native.layout, depth=native.circuit.depth(), two_qubit_gates=joining
+            qubits=circuit.qubits, layout=tuple(native.layout), depth=native.circuit.depth(), two_qubit_gates=joining
         )
 
     def require_folding(self, circuit: Circuit) -> None:

@@ -78,10 +78,7 @@ def evaluate(
         Option(help="Also run the circuits on pennylane:DEVICE, qiskit:aer, qiskit:fake_NAME, or that of a .py file."),
     ] = None,
     shots: options.Shots = None,
-    mitigate: Annotated[
-        str | None, Option(help="none, readout, zne, adapt, or several; adapt if left out, or readout on other data.")
-    ] = None,
-    training_data: Annotated[str | None, Option(metavar="DATA", help="The run's own, for adapt on other data.")] = None,
+    mitigate: Annotated[str | None, Option(help="none, readout, zne, adapt, or several; adapt if left out.")] = None,
     yes: options.Yes = False,
     unit: options.Unit = None,
     columns: options.Columns = None,
@@ -116,7 +113,6 @@ def evaluate(
         backend=backend,
         shots=shots,
         mitigate=mitigate,
-        training_data=training_data,
         yes=yes,
         unit=unit,
         columns=options.parse_columns(columns),

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 
 from quanvex.backends.ledger import Ledger
-from quanvex.backends.mitigation import ADAPT, NONE
+from quanvex.backends.mitigation import ADAPT, NONE, READOUT
 from quanvex.backends.network import NetworkOnBackend, Pass, sends_samples
 from quanvex.data.cache import shards
-from quanvex.data.samples import Samples
 from quanvex.errors import QuanvexError
 from quanvex.files import as_json, digest, write
 from quanvex.inference.scoring import Scorer
+from quanvex.inference.training_images import TrainingImages
 from quanvex.models.network import Network
 from quanvex.nn.swapping import swap_circuits
 from quanvex.progress import QUIET
 from quanvex.stats.predictions import Predictions
 from quanvex.stats.resampling import Scores, score
-from quanvex.study.run import Run
 
 REDRAWS = 40
 
@@ -59,20 +58,25 @@ class BackendResult(MethodResult):
 class BackendJob:
     """The measurements that scoring some samples on a backend takes. As text, it says how many they are."""
 
-    def __init__(self, scorer: Scorer, ledger: Ledger, methods: Sequence[str], training: Samples | None) -> None:
-        """Plan them. `adapt` needs the `training` samples, which are the run's own."""
+    def __init__(self, scorer: Scorer, ledger: Ledger, methods: Sequence[str] | None) -> None:
+        """Plan them. Without `methods`, the model is adapted if it has training images, and else its readout is."""
         predictor, saved = scorer.predictor, scorer.predictor.saved
-        self._scorer, self._ledger, self._methods, self._training = scorer, ledger, [NONE, *methods], training
         self._sends_samples = sends_samples(predictor.network, saved.plan)
-        self._training_instances = self._draw_training_instances() if ADAPT in methods else []
-        passes = [Pass(len(rows), [fold], is_training=True) for fold, rows in enumerate(self._training_instances)]
+        self._training = TrainingImages(scorer, _IMAGES_TO_SEND if self._sends_samples else _IMAGES_FOR_A_GRID)
+        if methods is None:
+            methods = [ADAPT] if self._training.counts else [READOUT]
+        if ADAPT in methods and not self._training.counts:
+            raise QuanvexError("adapt learns from training images, which a model folder lacks. Give the whole run.")
+        self._scorer, self._ledger, self._methods = scorer, ledger, [NONE, *methods]
+        self._counts = self._training.counts if ADAPT in methods else []
+        passes = [Pass(count, [fold], is_training=True) for fold, count in enumerate(self._counts)]
         for rows, folds in scorer.pieces:
             passes += [
                 Pass(shard.stop - shard.start, folds) for shard in shards(scorer.samples.bags.only(rows).instances)
             ]
         data = digest(scorer.samples.fingerprint, scorer.statuses, saved.weight_files)
         self._on_backend = NetworkOnBackend(predictor.network, saved.plan, ledger, methods, data, passes)
-        self._compiled = list(dict.fromkeys(str(part.compiled) for part in self._on_backend.measurements))
+        self._compiled = list(dict.fromkeys(part.compiled for part in self._on_backend.measurements))
 
     def __str__(self) -> str:
         sentences = [self._ledger.describe(self._on_backend.planned(self._methods))]
@@ -119,7 +123,7 @@ class BackendJob:
             options=backend.options,
             own_mitigation=backend.mitigation,
             shots=self._ledger.shots,
-            compiled=self._compiled_fields(),
+            compiled=[compiled.model_dump() for compiled in self._compiled],
             patches=self._on_backend.patches,
             sends_samples=self._sends_samples,
             noiseless_metrics=score(noiseless),
@@ -131,30 +135,21 @@ class BackendJob:
         """Move the finished jobs from the ledger into one file."""
         ledger, backend = self._ledger, self._ledger.backend
         about = {"backend": backend.name, "options": backend.options, "shots": ledger.shots}
-        write(path, as_json(about | {"compiled": self._compiled_fields(), "jobs": list(ledger.records.values())}))
+        write(
+            path,
+            as_json(
+                about
+                | {
+                    "compiled": [compiled.model_dump() for compiled in self._compiled],
+                    "jobs": list(ledger.records.values()),
+                }
+            ),
+        )
         ledger.close()
 
-    def _compiled_fields(self) -> list[dict[str, Any]]:
-        distinct = {str(part.compiled): part.compiled for part in self._on_backend.measurements}
-        return [compiled.model_dump() for compiled in distinct.values()]
-
-    def _draw_training_instances(self) -> list[np.ndarray]:
-        assert self._training is not None
-        count, drawn = _IMAGES_TO_SEND if self._sends_samples else _IMAGES_FOR_A_GRID, []
-        for fold in Run.open(self._scorer.run_folder.path).folds.values():
-            instances = self._training.bags.instances_of(fold["train"])
-            drawn.append(np.sort(np.random.default_rng(0).permutation(instances)[:count]))
-        return drawn
-
     def _through_training_passes(self, networks: list[Network]) -> None:
-        predictor = self._scorer.predictor
-        for fold, instances in enumerate(self._training_instances):
-            assert self._training is not None
-            decoded = predictor.decode([self._training.images_of(name) for name in predictor.modalities], instances)
-            if decoded.failures:
-                raise QuanvexError(f"A training image cannot be read: {next(iter(decoded.failures.values()))}.")
-            ((_, images),) = predictor.batches(decoded, len(instances))
-            predictor.logits(networks, images, [fold])
+        for fold in range(len(self._counts)):
+            self._scorer.predictor.logits(networks, self._training.of_fold(fold), [fold])
 
     def _through_every_pass(self, networks: list[Network]) -> None:
         self._through_training_passes(networks)

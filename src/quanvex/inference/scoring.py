@@ -58,7 +58,7 @@ class Scorer:
         if folder.models != model_folder:  # A copy that lies beside a run's own `model/` is not that run's.
             folder = RunFolder(model_folder)
         self.predictor, self.run_folder, self.notes = predictor, folder, list[str]()
-        run_samples = self.run_samples = samples_of_run(folder, dataset)
+        run_samples = self.run_samples = _run_samples(folder, dataset)
         if run_samples is not None:
             self.samples, reasons = run_samples, overlap_of_run_samples(folder, run_samples)
         else:
@@ -163,7 +163,7 @@ def labels_of_model(samples: Samples, classes: list[str]) -> np.ndarray:
     return labels
 
 
-def samples_of_run(run: RunFolder, dataset: Dataset) -> Samples | None:
+def _run_samples(run: RunFolder, dataset: Dataset) -> Samples | None:
     """Return the run's samples if this is its data: the images, or their cases, even for a model of one modality."""
     images = Samples.of(dataset)
     if run.holds(images):

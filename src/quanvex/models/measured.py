@@ -16,7 +16,7 @@ class Compiled(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     qubits: int
-    layout: list[int] | None  # each qubit's physical one when it is read. None if the circuit is sent as written.
+    layout: tuple[int, ...] | None  # each qubit's physical one when it is read, or None if it is sent as written
     depth: int
     two_qubit_gates: int
 

@@ -8,9 +8,8 @@ from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 import pandas as pd
 
 from quanvex.backends import open_ledger
-from quanvex.backends.mitigation import ADAPT, READOUT, checked_methods
+from quanvex.backends.mitigation import checked_methods
 from quanvex.data.loading import DataOptions, load_dataset
-from quanvex.data.samples import Samples
 from quanvex.data.sources import DataSource
 from quanvex.data.subgroups import checked_by, read_subgroups
 from quanvex.errors import QuanvexError
@@ -19,7 +18,7 @@ from quanvex.inference.backend_job import BackendJob
 from quanvex.inference.evaluation import EvaluationResult, run_evaluation
 from quanvex.inference.model import load, with_its_controls
 from quanvex.inference.robustness import RobustnessTest, checked_perturbations
-from quanvex.inference.scoring import Scorer, samples_of_run
+from quanvex.inference.scoring import Scorer
 from quanvex.inference.sweeps import Sweep, noisy_networks
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
@@ -103,7 +102,6 @@ class EvaluateOptions(TypedDict):
     backend: NotRequired[Any]
     shots: NotRequired[int | None]
     mitigate: NotRequired[str | Iterable[str] | None]
-    training_data: NotRequired[DataSource | None]
     yes: NotRequired[bool]
     unit: NotRequired[str | None]
     columns: NotRequired[Mapping[str, str] | None]
@@ -141,7 +139,6 @@ def evaluate(
     backend: Any = None,
     shots: int | None = None,
     mitigate: str | Iterable[str] | None = None,
-    training_data: DataSource | None = None,
     yes: bool = False,
     unit: str | None = None,
     columns: Mapping[str, str] | None = None,
@@ -173,8 +170,7 @@ def evaluate(
         backend: A name such as "qiskit:fake_manila", a PennyLane device or a Qiskit Estimator to run the circuits on.
         shots: The shots for each circuit on the backend, 4,096 by default.
         mitigate: "none", "readout", "zne" or "adapt", or several, to score beside the backend's raw values. By default
-            it is "adapt" if the training images are at hand, and else "readout".
-        training_data: The run's own data, for "adapt" on an external set.
+            it is "adapt", or "readout" for a `model` folder without its run.
         yes: Whether to send circuits to a backend that is not local without asking.
         unit: What gets one prediction. By default it is what did in training.
         columns: The heading of a label table's column for each role. By default they are the run's, where it has them.
@@ -220,14 +216,7 @@ def evaluate(
     for hint in scorer.samples.dataset.hints:
         reporter.say(f"Note: {hint}")
     subgroups = read_subgroups(scorer.samples.dataset, scorer.samples.table, checked_by(by))
-    job = None
-    if ledger:
-        training = scorer.run_samples
-        if training_data is not None:
-            training = _training_samples(training_data, scorer, options, skip_unreadable, reporter)
-        job = BackendJob(scorer, ledger, _methods_for(methods, training), training)
-    elif training_data is not None:
-        raise QuanvexError("--training-data is for a --backend.")
+    job = BackendJob(scorer, ledger, methods) if ledger else None
     test = None
     if perturbations:
         members = with_its_controls(trained, trust=trust, build=build)
@@ -249,25 +238,3 @@ def evaluate(
         outputs.write("circuits.csv", as_csv(compiled_table(result.backend)))
         job.keep_measurements(folder / _MEASUREMENTS)
     return Evaluation(page, result, predictions)
-
-
-def _methods_for(given: list[str] | None, training: Samples | None) -> list[str]:
-    if given is None:
-        return [READOUT] if training is None else [ADAPT]
-    if ADAPT in given and training is None:
-        raise QuanvexError("adapt learns from the run's training images. Give the run's own DATA as --training-data.")
-    return given
-
-
-def _training_samples(
-    data: DataSource, scorer: Scorer, options: DataOptions, skip: bool, reporter: Reporter
-) -> Samples:
-    saved = scorer.predictor.saved
-    as_trained = DataOptions.of(patient_pattern=options.patient_pattern).after(saved.labelling)
-    dataset = load_dataset(data, as_trained, reading=saved.reading, classes=saved.classes, reporter=reporter)
-    samples = samples_of_run(scorer.run_folder, dataset.readable(skip=skip))
-    if samples is None:
-        raise QuanvexError(
-            "--training-data takes the DATA that the run was trained on, and needs the whole run folder."
-        )
-    return samples
