@@ -169,7 +169,8 @@ class Ledger:
 
         def attempt() -> None:
             try:
-                outcome.set_result(work(argument))
+                work(argument)
+                outcome.set_result(None)
             except BaseException as error:
                 outcome.set_exception(error)
 

@@ -16,7 +16,7 @@ NONE, READOUT, ZNE, ADAPT = "none", "readout", "zne", "adapt"
 TITLES = {
     READOUT: "readout mitigation",
     ZNE: "readout mitigation and zero-noise extrapolation",
-    ADAPT: "adaptation to the device",
+    ADAPT: "an affine layer after the circuit, fitted to the device on training images",
 }
 
 # These are the factors on the gates' noise, with the weights of the parabola through all three at a factor of 0.

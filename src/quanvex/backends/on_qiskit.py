@@ -97,7 +97,9 @@ class QiskitBackend(Backend):
         )
 
     def require_folding(self, circuit: Circuit) -> None:
-        for instruction in self._native(circuit).circuit.data if self._target else []:
+        if not self._target:
+            return
+        for instruction in self._native(circuit).circuit.data:
             gate = instruction.operation
             if gate.num_qubits > 1 and gate.inverse().name not in self._target.operation_names:
                 raise QuanvexError(f"{self.name} has no inverse of its gate {gate.name}, which zne needs. Use readout.")
@@ -113,6 +115,7 @@ class QiskitBackend(Backend):
 
     def _settings(self) -> list[Any]:
         """Return what decides the results besides the name. A real machine's drifting calibration is no part of it."""
+        of_estimator: Any
         if self._ibm:
             of_estimator = self._ibm.deciding
         else:
