@@ -10,7 +10,6 @@ import pytest
 from scans import save_all
 
 import quanvex as qx
-from quanvex.data import public
 from quanvex.data.cache import cache_folder
 from quanvex.data.loading import load_dataset
 from quanvex.data.public import PUBLIC_SETS, PublicSet, fetch
@@ -78,7 +77,7 @@ def left_in_cache():
 )
 def test_a_failed_download_leaves_nothing(served, monkeypatch, suffix, reason, quiet):
     if suffix == ".stalled":
-        monkeypatch.setattr(public, "_TIMEOUT_SECONDS", 0.2)
+        monkeypatch.setattr("quanvex.data.downloads._TIMEOUT_SECONDS", 0.2)
     offer(monkeypatch, served[1] + suffix, "0" * 32)
     with pytest.raises(qx.QuanvexError, match=f"Cannot download.*{reason}.*try again"):
         fetch("tiny", Reporter(quiet=quiet))

@@ -37,7 +37,7 @@ def _root(
 
 _COMMANDS: list[Callable[..., None]] = [
     *(training.demo, looking.inspect, training.train, using.predict, using.evaluate, using.report, using.export),
-    *(exchanging.split, exchanging.compare),
+    *(using.preview, exchanging.split, exchanging.compare),
     *(training.check, training.search, training.reproduce, looking.models, looking.circuit, looking.cache),
 ]
 for _command in _COMMANDS:

@@ -60,6 +60,7 @@ Margin = Annotated[
 Seeds = Annotated[str, Option(help="Seeds to train with. A verdict needs three.")]
 Protocol = Annotated[str, Option(help="honest, or paper for the paper's own split by image.")]
 Shots = Annotated[int | None, Option(help="For each circuit on the backend; 4,096 if left out.")]
+AnswerAll = Annotated[bool, Option("--answer-all", help="Answer even for blank and unfamiliar images.")]
 Yes = Annotated[bool, Option("--yes", help="Send circuits to a backend that is not local without asking.")]
 Trust = Annotated[bool, Option("--trust", help="Run the Python code of layers that the model's author wrote.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; repeat for more.")]

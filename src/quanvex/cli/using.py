@@ -1,5 +1,7 @@
 """The commands that use a finished run."""
 
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -24,11 +26,13 @@ def predict(
     patient_pattern: options.PatientPattern = None,
     device: options.Device = "cpu",
     trust: options.Trust = False,
+    answer_all: options.AnswerAll = False,
 ) -> None:
-    """Predict with a trained model. Exits with 1 if any image got no answer.
+    """Predict with a trained model. Exits with 1 if any image could not be read.
 
     Example: quanvex predict runs/first new-scans/ --out predictions.csv
     """
+    from quanvex.models.familiarity import REFUSALS
     from quanvex.workflows.predict import write_predictions
 
     table = write_predictions(
@@ -44,9 +48,14 @@ def predict(
         unit=unit,
         columns=options.parse_columns(columns),
         patient_pattern=patient_pattern,
+        answer_all=answer_all,
     )
-    failed = table[table["status"] != "ok"]
-    say(f"Wrote {len(table) - len(failed):,} predictions to {out}.")
+    is_refused = table["status"].isin(REFUSALS.values())
+    failed = table[(table["status"] != "ok") & ~is_refused]
+    say(f"Wrote {(table['predicted'] != '').sum():,} predictions to {out}.")
+    if is_refused.any():
+        outcome = "Do not trust those answers." if answer_all else "They got no class, which --answer-all gives anyway."
+        say(f"{is_refused.sum():,} of {len(table):,} are blank or unlike the training images. {outcome}")
     if len(failed):
         lines = "".join(f"\n  {row.image}: {row.status}" for row in failed.head(20).itertuples())
         raise QuanvexError(f"{len(failed):,} of {len(table):,} rows have no prediction; their status says why.{lines}")
@@ -141,24 +150,64 @@ def evaluate(
 
 def export(
     run: options.Run,
-    onnx: Annotated[Path, Option(metavar="FILE", help="Where to write the graph.")],
+    onnx: Annotated[Path | None, Option(metavar="FILE", help="Where to write the graph.")] = None,
+    web: Annotated[Path | None, Option(metavar="DIR", help="Or where to write a page that runs it on a phone.")] = None,
+    compact: Annotated[
+        bool, Option("--compact", help="One fold and 8-bit weights, as far as the answers hold.")
+    ] = False,
+    answer_all: options.AnswerAll = False,
+    runtime: Annotated[
+        Path | None,
+        Option(metavar="PACKAGE", help="For --web, the npm package onnxruntime-web, in place of a download."),
+    ] = None,
     model: options.ModelChoice = None,
     variant: options.Variant = None,
     trust: options.Trust = False,
 ) -> None:
-    """Write a trained model as one ONNX graph, after checking it against PyTorch.
+    """Write a trained model as one ONNX graph or as a page for phones, after checking it against PyTorch.
 
     Example: quanvex export runs/first --onnx model.onnx
     """
     from quanvex.models.saved import PRIVATE
     from quanvex.workflows.export import export
 
-    done = export(run, onnx=onnx, model=model, variant=variant, trust=trust)
-    say(f"Wrote {done.path} ({size_text(done.size)}). ONNX Runtime agrees with PyTorch to {done.difference:.0e}.")
+    done = export(
+        run,
+        onnx=onnx,
+        web=web,
+        compact=compact,
+        answer_all=answer_all,
+        runtime=runtime,
+        model=model,
+        variant=variant,
+        trust=trust,
+    )
+    say(f"Wrote {done.path} ({size_text(done.size)}).")
+    if done.compaction:
+        say(f"It has {done.compaction}.")
+    else:
+        say(f"It has the whole model. ONNX Runtime agrees with PyTorch to {done.difference:.0e}.")
+    if web:
+        say(f"To try it: quanvex preview {shlex.quote(str(web))}")
     if done.private:
         say(PRIVATE)
-    if done.precision == "bfloat16":
+    if done.precision == "bfloat16" and not done.compaction:
         say("The graph is in float32. `predict` runs the backbone in bfloat16, so its probabilities differ a little.")
+
+
+def preview(
+    folder: Annotated[Path, Argument(metavar="DIR", help="What export --web wrote.")],
+    port: Annotated[int, Option(help="The port; 0 takes a free one.")] = 8000,
+) -> None:
+    """Serve an exported page to this machine alone, until Ctrl-C.
+
+    Example: quanvex preview site/
+    """
+    from quanvex.web.server import LOOPBACK, server_for
+
+    with server_for(folder.expanduser(), port) as server, suppress(KeyboardInterrupt):
+        say(f"Open http://{LOOPBACK}:{server.server_port}/ in a browser. Ctrl-C stops.")
+        server.serve_forever()
 
 
 def report(

@@ -62,10 +62,11 @@ def resize(plane: np.ndarray, size: int, resample: str = "area") -> np.ndarray:
     """Resize to a square. With "area", a new pixel is the mean of what it covers, parts of old pixels included."""
     if resample == "bicubic":
         return np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BICUBIC))
-    return _area_rows(_area_rows(plane, size).T, size).T
+    return area_rows(area_rows(plane, size).T, size).T
 
 
-def _area_rows(plane: np.ndarray, size: int) -> np.ndarray:
+def area_rows(plane: np.ndarray, size: int) -> np.ndarray:
+    """Resize to so many rows, each the mean of what it covers."""
     rows = len(plane)
     if rows % size == 0:
         return plane.reshape(size, rows // size, -1).mean(1)

@@ -6,6 +6,7 @@ those modes that beam splitters join to it.
 `fock_program.py` prepares the fused form, and `fock_state.py` is the plain one.
 """
 
+import copy
 import functools
 import math
 from numbers import Integral
@@ -83,10 +84,23 @@ class Fock:
         self.kept_norm = norm.detach()
         return values
 
+    def settled(self) -> "Fock":
+        """Return a copy with a fixed cutoff: the given one, or else the next trial after the last call's."""
+        other = copy.copy(self)
+        if not self._given_cutoff:
+            assert self.cutoff is not None
+            higher = [cutoff for cutoff in self._trial_cutoffs if cutoff > self.cutoff]
+            other.cutoff = other._given_cutoff = min(higher, default=self.cutoff)
+        return other
+
+    @property
+    def _trial_cutoffs(self) -> list[int]:
+        fitting = [cutoff for cutoff in _TRIAL_CUTOFFS[2:] if cutoff**self._joined_modes <= _MOST_AMPLITUDES]
+        return [*_TRIAL_CUTOFFS[:2], *fitting]
+
     def _run_until_converged(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor, int]:
         """Return what `run` does at the first cutoff that agrees with the one before it, and that cutoff."""
-        cutoffs = list(_TRIAL_CUTOFFS[:2])
-        cutoffs += [cutoff for cutoff in _TRIAL_CUTOFFS[2:] if cutoff**self._joined_modes <= _MOST_AMPLITUDES]
+        cutoffs = self._trial_cutoffs
         with torch.no_grad():
             values, norm = self.run(x, w, cutoffs[0])
             for cutoff in cutoffs[1:]:
@@ -135,6 +149,8 @@ class Fock:
 
     def plain_moments(self, cutoff: int, angles: Tensor, moments: list[tuple[int, str]] | None = None) -> Tensor:
         """Return the readout's (batch, moments) moments, or these, at (batch, steps) angles from PyTorch operations."""
+        if torch.compiler.is_exporting():  # The size of the batch is unknown.
+            return plain_moments(self._steps, self._moments, cutoff, angles)
         splitters = [step for step in self._steps if step.name == "beamsplit"]
         # A sample's own beam splitter can be larger than its state.
         matrix_axes = 2 if all(step.is_shared for step in splitters) else 3

@@ -31,7 +31,7 @@ def affine_matrices(shift: Tensor, log_stretch: Tensor, cutoff: int) -> Tensor:
     hermite.append(math.sqrt(2) * points * hermite[0])
     for n in range(2, cutoff):
         hermite.append(torch.addcmul(-math.sqrt(1 - 1 / n) * hermite[-2], points, hermite[-1], value=math.sqrt(2 / n)))
-    bras, kets = torch.stack(hermite[:cutoff], -2)
+    bras, kets = torch.stack(hermite[:cutoff], -2).unbind()
     return (bras * (width * stretch.sqrt() * node_weights)[..., None, :]) @ kets.transpose(-1, -2)
 
 
@@ -52,9 +52,10 @@ def splitter_blocks(theta: Tensor, cutoff: int) -> Tensor:
     numbers (i, (s - i) mod cutoff), in the order of i. It holds the totals s and s + cutoff side by side.
     """
     frequencies, vectors = _splitter_spectrum(cutoff)
-    complex_vectors = torch.from_numpy(vectors).to(theta.device, theta.dtype.to_complex())
-    phases = torch.exp(-1j * (theta[..., None, None, None] * theta.new_tensor(frequencies)))
-    return ((complex_vectors * phases) @ complex_vectors.mH).real
+    real, imaginary = theta.new_tensor(vectors.real), theta.new_tensor(vectors.imag)
+    phases = theta[..., None, None, None] * theta.new_tensor(frequencies)
+    cos, sin = phases.cos(), phases.sin()
+    return (real * cos + imaginary * sin) @ real.mT + (imaginary * cos - real * sin) @ imaginary.mT
 
 
 @functools.lru_cache(maxsize=16)

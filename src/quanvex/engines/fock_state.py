@@ -1,6 +1,7 @@
 """The plain form of the Fock engine, in PyTorch operations.
 
-The state is held as subsystems: modes keep separate states until a beam splitter joins them.
+The state is held as subsystems: modes keep separate states until a beam splitter joins them. All arithmetic is
+real, with the two parts of an amplitude on a last axis, so that ONNX can hold it.
 """
 
 from __future__ import annotations
@@ -27,16 +28,19 @@ def plain_moments(
     `moments` must have the letter NORM once for each subsystem. A doubled letter, such as NN, is the operator's square.
     """
     photon_numbers = torch.arange(cutoff, device=angles.device, dtype=angles.dtype)
-    vacuum = (photon_numbers == 0).to(angles.dtype.to_complex())[:, None].expand(cutoff, len(angles))
+    vacuum = torch.stack([(photon_numbers == 0).to(angles.dtype), torch.zeros_like(photon_numbers)], 1)
+    vacuum = vacuum[:, None].expand(cutoff, angles.shape[0], 2)
     modes = {mode for mode, _ in moments}.union(*(step.wires for step in steps))
-    subsystem_of = {mode: Subsystem([mode], vacuum, {}) for mode in modes}
+    subsystem_of = {mode: Subsystem([mode], vacuum) for mode in modes}
     for step, matrix in zip(steps, _step_matrices(steps, angles, photon_numbers), strict=True):
         subsystem = subsystem_of[step.wires[0]]
         if step.name == "beamsplit":
             subsystem.beamsplit(subsystem_of[step.wires[1]], step.wires, matrix)
             subsystem_of |= dict.fromkeys(subsystem.modes, subsystem)
+        elif step.name in DIAGONAL:
+            subsystem.turn(step.wires[0], matrix)
         else:
-            subsystem.add_gate(step.wires[0], matrix)
+            subsystem.multiply(step.wires[0], matrix)
 
     values: dict[tuple[int, str], Tensor] = {}
     for subsystem in (subsystem_of[mode] for mode, letter in moments if letter == NORM):
@@ -47,7 +51,7 @@ def plain_moments(
 
 
 def _step_matrices(steps: Sequence[PhotonicStep], angles: Tensor, photon_numbers: Tensor) -> list[Tensor]:
-    """Return each step's (batch, ...) diagonal, matrix or blocks. The batch is 1 if all samples share the angle."""
+    """Return each step's phases, matrix or blocks, with a first axis for the batch unless the angle is shared."""
     columns_by_kind = defaultdict(list)  # the matrices of one kind are computed in one call
     for column, step in enumerate(steps):
         names = next(names for names in (DIAGONAL, _AFFINE, _SPLITTER) if step.name in names)
@@ -57,95 +61,77 @@ def _step_matrices(steps: Sequence[PhotonicStep], angles: Tensor, photon_numbers
         samples = angles[:1] if is_shared else angles
         has_name = angles.new_tensor([[steps[column].name == name for column in columns] for name in names])
         angles_by_name = has_name[:, :, None] * samples[:, columns].T
-        matrices |= zip(columns, _matrices(names, angles_by_name, photon_numbers), strict=True)
+        of_steps = _matrices(names, angles_by_name[:, :, 0] if is_shared else angles_by_name, photon_numbers)
+        matrices |= zip(columns, of_steps.unbind(), strict=True)
     return [matrices[column] for column in range(len(steps))]
 
 
 def _matrices(names: tuple[str, ...], angles: Tensor, photon_numbers: Tensor) -> Tensor:
-    """Return (steps, batch, ...) diagonals, matrices or blocks, given (steps, batch) angles for each of `names`."""
+    """Return the phases, matrices or blocks of some steps, given their angles for each of `names`."""
     cutoff = len(photon_numbers)
     if names == DIAGONAL:
         phi, kappa = angles
-        phase = (phi[..., None] + kappa[..., None] * photon_numbers) * photon_numbers
-        return torch.complex(phase.cos(), phase.sin())
+        return (phi[..., None] + kappa[..., None] * photon_numbers) * photon_numbers
     if names == _AFFINE:
         displacement, squeezing = angles
-        return affine_matrices(displacement, squeezing, cutoff).to(photon_numbers.dtype.to_complex())
+        return affine_matrices(displacement, squeezing, cutoff)
     (theta,) = angles
     return splitter_blocks(theta, cutoff)
 
 
 @dataclass
 class Subsystem:
-    """The joint state of some modes, and the one-mode gates that wait to be applied to it.
-
-    A gate is (batch, cutoff) if it is diagonal, and otherwise (batch, cutoff, cutoff). Its batch is 1 if all samples
-    share it, and applying it is then one large matrix product. The gates that wait on one mode are multiplied
-    together before they touch the state, which is much larger than they are.
-    """
+    """The joint state of some modes. A gate that all samples share is applied as one large matrix product."""
 
     modes: list[int]
-    state: Tensor  # (cutoff, ..., cutoff, batch), with one axis for each of `modes`, in that order
-    waiting: dict[int, Tensor]  # by mode
+    state: Tensor  # (cutoff, ..., cutoff, batch, 2), with one axis for each of `modes`, in that order
 
-    def add_gate(self, mode: int, gate: Tensor) -> None:
-        """Apply a one-mode gate, now or when the state is next needed."""
-        if mode in self.waiting:
-            gate = _compose(gate, self.waiting[mode])
-        self.waiting[mode] = gate
-        if len(self.modes) == 1 and not _is_diagonal(gate):  # the state of one mode is smaller than a matrix
-            self._apply_waiting()
+    def turn(self, mode: int, phases: Tensor) -> None:
+        """Give each photon number of a mode a phase, from (batch, cutoff) or (cutoff,)."""
+        self._move_to_front(mode)
+        by_number = phases.T if phases.ndim == 2 else phases[:, None]
+        aligned = by_number[:, *[None] * (len(self.modes) - 1)]
+        self.state = _product(self.state, torch.stack([aligned.cos(), aligned.sin()], -1))
 
-    def _apply_waiting(self) -> None:
-        for mode in sorted(self.waiting, key=self.modes.index):
-            gate = self.waiting.pop(mode)
-            self._move_to_front(mode)
-            shape = self.state.shape
-            if _is_diagonal(gate):
-                self.state = self.state * gate.T.reshape(shape[0], *[1] * (len(shape) - 2), len(gate))
-            elif len(gate) == 1:
-                self.state = (gate[0] @ self.state.flatten(1)).reshape(shape)
-            else:
-                self.state = torch.einsum("bmn,n...b->m...b", gate, self.state)
+    def multiply(self, mode: int, matrix: Tensor) -> None:
+        """Apply a real matrix, (batch, cutoff, cutoff) or (cutoff, cutoff), to a mode."""
+        self._move_to_front(mode)
+        if matrix.ndim == 2:
+            self.state = (matrix @ self.state.flatten(1)).reshape(self.state.shape)
+        else:
+            self.state = torch.einsum("bmn,nkbc->mkbc", matrix, _in_groups(self.state, 1)).reshape(self.state.shape)
 
     def _move_to_front(self, *modes: int) -> None:
         order = [*modes, *(mode for mode in self.modes if mode not in modes)]
         if order != self.modes:
-            self.state = self.state.permute(*(self.modes.index(mode) for mode in order), -1)
+            self.state = self.state.permute(*(self.modes.index(mode) for mode in order), -2, -1)
             self.modes = order
 
     def beamsplit(self, other: Subsystem, wires: tuple[int, ...], blocks: Tensor) -> None:
-        """Apply a beam splitter's (batch, cutoff, cutoff, cutoff) blocks to the two modes in `wires`.
+        """Apply a beam splitter's (cutoff, cutoff, cutoff) blocks, or each sample's, to the two modes in `wires`.
 
         `other` is the subsystem of the second mode. If it is a separate one, this one absorbs it.
         """
-        self._apply_waiting()
-        cutoff, batch = len(self.state), self.state.shape[-1]
+        cutoff = len(self.state)
         if other is not self:
-            other._apply_waiting()
             other._move_to_front(wires[1])
+            self.state = _product(self.state[..., *[None] * len(other.modes), :, :], other.state)
             self.modes = self.modes + other.modes
-            product = self.state.flatten(0, -2)[:, None] * other.state.flatten(0, -2)
-            self.state = product.reshape(*[cutoff] * len(self.modes), batch)
         self._move_to_front(*wires)
         order, inverse = (torch.tensor(indices, device=blocks.device) for indices in block_order(cutoff))
-        # The blocks are real, so they act on real and imaginary parts alike.
-        pairs = torch.view_as_real(self.state.flatten(0, 1).contiguous()).index_select(0, order)
-        by_block = pairs.unflatten(0, (cutoff, cutoff))
-        if len(blocks) == 1:
-            mixed = blocks[0] @ by_block.flatten(2)
+        by_block = self.state.flatten(0, 1).index_select(0, order).unflatten(0, (cutoff, cutoff))
+        if blocks.ndim == 3:
+            mixed = blocks @ by_block.flatten(2)
         else:
-            mixed = torch.einsum("bsmn,sn...bc->sm...bc", blocks, by_block)
-        mixed = mixed.reshape(pairs.shape).index_select(0, inverse)
-        self.state = torch.view_as_complex(mixed).reshape(self.state.shape)
+            mixed = torch.einsum("bsmn,snkbc->smkbc", blocks, _in_groups(by_block, 2))
+        self.state = mixed.flatten(0, 1).index_select(0, inverse).reshape(self.state.shape)
 
     def expectations(self, operators: list[tuple[int, str]], photon_numbers: Tensor) -> dict[tuple[int, str], Tensor]:
         """Return the (batch,) expectation value of each (mode, letter).
 
         `photon_numbers` is 0, 1, ..., cutoff - 1. The quadratures are X = 2 Re <a> and P = 2 Im <a>.
         """
-        self._apply_waiting()
-        squares = torch.view_as_real(self.state).square()
+        squares = self.state.square()
 
         def distribution(axis: int) -> Tensor:
             """Return the (cutoff, batch) probability of each photon number in the mode on this axis."""
@@ -154,11 +140,12 @@ class Subsystem:
             return marginal.sum(-1)
 
         def lowered(mode: int, times: int) -> Tensor:
-            """Return the (batch,) expectation value of the mode's annihilation operator a, or of a^2."""
-            state = self.state.movedim(self.modes.index(mode), -2)
+            """Return the (batch, 2) expectation value of the mode's annihilation operator a, or of a^2."""
+            state = self.state.movedim(self.modes.index(mode), -3)
             factors = photon_numbers[1:] if times == 1 else photon_numbers[2:] * photon_numbers[1:-1]
-            terms = state[..., :-times, :].conj() * state[..., times:, :] * factors[:, None].sqrt()
-            return terms.flatten(0, -2).sum(0)
+            conjugate = state[..., :-times, :, :] * state.new_tensor([1, -1])
+            terms = _product(conjugate, state[..., times:, :, :]) * factors[:, None, None].sqrt()
+            return terms.flatten(0, -3).sum(0)
 
         counted = {mode for mode, letter in operators if letter not in ("X", "P", NORM)}
         distributions = {mode: distribution(self.modes.index(mode)) for mode in sorted(counted)}
@@ -173,24 +160,21 @@ class Subsystem:
             elif letter == "NN":
                 values[mode, letter] = photon_numbers.square() @ distributions[mode]
             elif letter in ("X", "P"):
-                mean_field = lowered(mode, 1)
-                values[mode, letter] = 2 * (mean_field.real if letter == "X" else mean_field.imag)
+                values[mode, letter] = 2 * lowered(mode, 1)[:, "XP".index(letter)]
             else:  # X^2 is 2n + 1 + 2 Re a^2, and P^2 has the other sign.
                 sign = 1 if letter == "XX" else -1
-                values[mode, letter] = (2 * photon_numbers + 1) @ distributions[mode] + 2 * sign * lowered(mode, 2).real
+                values[mode, letter] = (2 * photon_numbers + 1) @ distributions[mode] + 2 * sign * lowered(mode, 2)[
+                    :, 0
+                ]
         return values
 
 
-def _is_diagonal(gate: Tensor) -> bool:
-    return gate.ndim == 2
+def _product(first: Tensor, second: Tensor) -> Tensor:
+    """Multiply complex numbers whose two parts are on the last axis."""
+    (a, b), (c, d) = first.unbind(-1), second.unbind(-1)
+    return torch.stack([a * c - b * d, a * d + b * c], -1)
 
 
-def _compose(later: Tensor, earlier: Tensor) -> Tensor:
-    """Return the one gate that does `earlier` and then `later`. It is diagonal if both are."""
-    if _is_diagonal(later) and _is_diagonal(earlier):
-        return later * earlier
-    if _is_diagonal(later):
-        return later[:, :, None] * earlier
-    if _is_diagonal(earlier):
-        return later * earlier[:, None]
-    return later @ earlier
+def _in_groups(state: Tensor, kept: int) -> Tensor:
+    """Join into one axis those between the first so many and the batch, of which there may be none."""
+    return state.unsqueeze(kept).flatten(kept, -3)

@@ -13,8 +13,8 @@ from quanvex.backends.network import NetworkOnBackend, Pass, sends_samples
 from quanvex.data.cache import shards
 from quanvex.errors import QuanvexError
 from quanvex.files import as_json, digest, write
+from quanvex.inference.run_images import TrainingImages
 from quanvex.inference.scoring import Scorer
-from quanvex.inference.training_images import TrainingImages
 from quanvex.models.network import Network
 from quanvex.nn.swapping import swap_circuits
 from quanvex.progress import QUIET

@@ -46,6 +46,7 @@ class EvaluationResult:
     noise: Noise  # that the model was trained and is scored under, without shots
     measured_on: str | None  # the backend whose grid it was trained and is scored on
     scored: int
+    unfamiliar: float | None  # the share of those that `predict` would refuse, if the model has that check
     left_out: dict[str, int]
     notes: list[str]
     metrics: Scores
@@ -80,6 +81,12 @@ def run_evaluation(
     sweep = zip(noisy, under_noise, strict=True)
     samples, scores = scorer.samples, score(plain)
     scored_subgroups = subgroups.reindex(np.flatnonzero(scorer.scored))
+    refused, on_refusals = scorer.are_unfamiliar[scorer.scored], []
+    if saved.has_checks:
+        on_refusals.append(
+            f"{refused.sum():,} of the scored samples ({refused.mean():.1%}) are blank or unlike the training images, "
+            "and would get no answer from predict."
+        )
     result = EvaluationResult(
         model=saved.label,
         variant=saved.variant,
@@ -89,8 +96,14 @@ def run_evaluation(
         noise=replace(saved.plan.noise, shots=None),
         measured_on=saved.plan.measured[0].backend if saved.plan.measured else None,
         scored=len(plain.labels),
+        unfamiliar=float(refused.mean()) if saved.has_checks else None,
         left_out=scorer.left_out,
-        notes=[*describe_left_out(scorer.left_out), *scorer.notes, *predicting_columns(samples, subgroups)],
+        notes=[
+            *on_refusals,
+            *describe_left_out(scorer.left_out),
+            *scorer.notes,
+            *predicting_columns(samples, subgroups),
+        ],
         metrics=scores,
         confusion=confusion(plain.labels, plain.predicted, len(saved.classes)).tolist(),
         sweep=[SweepPoint(kind, level, score(predictions)) for (kind, level), predictions in sweep],
@@ -107,6 +120,8 @@ def run_evaluation(
     if samples.reading.unit != "image":
         tops = samples.images_of(predictor.modalities[0], scorer.top_instances)["image"]
         table = table.assign(images=samples.bags.sizes, top_slice=tops.where(scorer.scored, ""))
+    if saved.has_checks:
+        table = table.assign(unfamiliar=scorer.are_unfamiliar)
     if job:
         for method, predictions in job.measured(measured).items():
             table = _with_predictions(table, scorer, predictions, prefix="backend_" if method == NONE else f"{method}_")

@@ -1,10 +1,12 @@
 """A saved model as one ONNX graph, which is checked against PyTorch."""
 
+import copy
 import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -16,6 +18,7 @@ from quanvex.data.preprocessing import LEAST_SPAN, LEVELS
 from quanvex.engines.fock import Fock
 from quanvex.errors import QuanvexError, extra
 from quanvex.inference.predictor import Predictor
+from quanvex.models.familiarity import FAMILIAR, REFUSALS, status_of_sample
 from quanvex.models.network import Network
 from quanvex.models.saved import SavedModel
 from quanvex.models.trust import blame
@@ -25,7 +28,8 @@ from quanvex.nn.swapping import circuit_layers, swap_circuits
 PRODUCER = "quanvex"
 TOLERANCE = 1e-4
 
-_OUTPUT = "probabilities"
+_OUTPUT, _STATUS = "probabilities", "status"
+_PROBES_FOR_A_CUTOFF = 16
 _CHECKED_BATCHES = (1, 7)
 _MOST_BYTES = 2_000_000_000  # of one Protocol Buffers message
 
@@ -38,10 +42,41 @@ class _FromResized(nn.Module):
         self.network, self._plan, self._as_one = network, saved.plan, saved.reading.unit != "image"
 
     def forward(self, *images: Tensor) -> Tensor:
-        scaled = []
-        for branch, batch in zip(self._plan.branches, images, strict=True):
-            scaled.append(_stretched(batch) if branch.preprocessing.stretch else _rounded(batch))
-        return self.network(*scaled, as_one=self._as_one)
+        return self.network(*self._scaled(images), as_one=self._as_one)
+
+    def _scaled(self, images: tuple[Tensor, ...]) -> list[Tensor]:
+        pairs = zip(self._plan.branches, images, strict=True)
+        return [_stretched(batch) if branch.preprocessing.stretch else _rounded(batch) for branch, batch in pairs]
+
+
+class _StatusFromResized(_FromResized):
+    """The check for blank and unfamiliar images, likewise."""
+
+    def forward(self, *images: Tensor) -> Tensor:
+        statuses = self.network.statuses(self._scaled(images), range(len(self.network.folds)))
+        return status_of_sample(statuses) if self._as_one else statuses
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A model's way from resized images to probabilities, in ONNX.
+
+    Attributes:
+        model: The `ModelProto`.
+        inputs: The names of its inputs.
+        difference: Its largest difference from PyTorch in a probability, on the images of a check.
+    """
+
+    model: Any
+    inputs: list[str]
+    difference: float = 0.0
+
+    def copy(self) -> "Graph":
+        return copy.deepcopy(self)
+
+    def session(self) -> Any:
+        runtime = extra("onnxruntime", "onnx")
+        return runtime.InferenceSession(self.model.SerializeToString(), providers=["CPUExecutionProvider"])
 
 
 def _rounded(images: Tensor) -> Tensor:
@@ -55,22 +90,20 @@ def _stretched(images: Tensor) -> Tensor:
     return ((images - low) * factor).round() * (1 / LEVELS)
 
 
-def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
-    """Return the file's content, and its largest difference from PyTorch in a probability on the images of a check."""
-    saved, network = predictor.saved, predictor.network
-    onnx = extra("onnx", "onnx")
-    for library in ("onnxruntime", "onnxscript"):
+def to_graph(predictor: Predictor, fold: int | None = None) -> Graph:
+    """Trace the mean of the folds' models, or one of them, and check it against PyTorch."""
+    saved, network = predictor.saved, predictor.network if fold is None else predictor.network.only(fold)
+    for library in ("onnx", "onnxruntime", "onnxscript"):
         extra(library, "onnx")
     saved.plan.require_converted("an ONNX form")
-    if any(layer.engine == Fock.name for layer in circuit_layers(network)):
-        raise QuanvexError(
-            "This circuit needs the Fock engine, whose complex numbers ONNX lacks. One can be exported if it has no "
-            "cutoff and no Kerr gate affects its readout: for cv-qnn, that is depth=1 and cutoff=none."
-        )
     if sum(tensor.nbytes for tensor in network.state_dict().values()) > _MOST_BYTES:
         raise QuanvexError("An ONNX file holds at most 2 GB, and this model's folds hold more. Train with fewer folds.")
     branches = saved.plan.branches
     names = ["image"] if len(branches) == 1 else [f"image_{place}" for place in range(len(branches))]
+    has_fock = any(layer.engine == Fock.name for layer in circuit_layers(network))
+    if has_fock:
+        with torch.no_grad():  # This call finds the cutoff, if none was given.
+            _FromResized(network, saved)(*_probes(saved, _PROBES_FOR_A_CUTOFF))
     module = _FromResized(swap_circuits(network, CircuitLayer.settled), saved)
     program = _trace(module, _probes(saved, 3), names)
     loops = isinstance(program.model.graph.inputs[0].shape[0], int)  # A Python loop over the batch fixes its size.
@@ -86,11 +119,45 @@ def to_onnx(predictor: Predictor) -> tuple[bytes, float]:
     _forget_source(graph.graph)
     if loops:
         graph.graph.CopyFrom(_for_each_sample(graph.graph, saved, names))
-    graph.producer_name, graph.producer_version = PRODUCER, version("quanvex")
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in _metadata(saved, names).items()})
-    content = graph.SerializeToString()
+    # A cutoff that was fixed just now agrees with the converged readout to 1% only, so its layers are the reference.
+    reference = module if has_fock else _FromResized(network, saved)
+    return Graph(graph, names, _checked_difference(Graph(graph, names), reference, saved))
 
-    return content, _checked_difference(content, predictor, names)
+
+def to_file(graph: Graph, predictor: Predictor, *, answer_all: bool) -> bytes:
+    """Return the file's content: the graph, the model's check for unfamiliar images, and the metadata."""
+    onnx, saved, model = extra("onnx", "onnx"), predictor.saved, graph.model
+    if saved.has_checks:
+        check = _trace(_StatusFromResized(predictor.network, saved), _probes(saved, 3), graph.inputs, _STATUS)
+        _add_status(model.graph, check.model_proto.graph, answer_all=answer_all)
+    model.producer_name, model.producer_version = PRODUCER, version("quanvex")
+    about = metadata(saved, graph.inputs)
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items()})
+    return model.SerializeToString()
+
+
+def _add_status(graph: Any, check: Any, *, answer_all: bool) -> None:
+    """Give the graph the check's output. Unless it is to `answer_all`, a refused sample's probabilities become NaN."""
+    onnx = extra("onnx", "onnx")
+    _forget_source(check)
+    onnx.compose.add_prefix_graph(check, "check/", rename_inputs=False, rename_outputs=False, inplace=True)
+    if not answer_all:
+        for node in graph.node:
+            for names in (node.input, node.output):
+                names[:] = ["unchecked" if name == _OUTPUT else name for name in names]
+        constants = {"familiar": np.array(FAMILIAR), "nothing": np.array(np.nan, np.float32), "last": np.array([1])}
+        check.initializer.extend(
+            onnx.numpy_helper.from_array(value, f"mask/{name}") for name, value in constants.items()
+        )
+        masking = [
+            ("Unsqueeze", [_STATUS, "mask/last"], ["mask/column"]),
+            ("Equal", ["mask/column", "mask/familiar"], ["mask/answers"]),
+            ("Where", ["mask/answers", "unchecked", "mask/nothing"], [_OUTPUT]),
+        ]
+        check.node.extend(onnx.helper.make_node(*node) for node in masking)
+    graph.node.extend(check.node)
+    graph.initializer.extend(check.initializer)
+    graph.output.extend(check.output)
 
 
 def _for_each_sample(body: Any, saved: SavedModel, names: list[str]) -> Any:
@@ -129,13 +196,12 @@ def _trace(module: nn.Module, images: list[Tensor], names: list[str], output: st
         raise QuanvexError(f"PyTorch cannot write this model's layers as ONNX. {reason}") from error
 
 
-def _checked_difference(content: bytes, predictor: Predictor, names: list[str]) -> float:
-    session = extra("onnxruntime", "onnx").InferenceSession(content, providers=["CPUExecutionProvider"])
-    differences = []
+def _checked_difference(graph: Graph, reference: nn.Module, saved: SavedModel) -> float:
+    session, names, differences = graph.session(), graph.inputs, []
     for size in _CHECKED_BATCHES:
-        images = _probes(predictor.saved, size)
+        images = _probes(saved, size)
         with torch.no_grad():
-            expected = _FromResized(predictor.network, predictor.saved)(*images).numpy()
+            expected = reference(*images).numpy()
         (found,) = session.run(None, {name: batch.numpy() for name, batch in zip(names, images, strict=True)})
         differences.append(np.abs(found - expected).max())
     worst = float(np.max(differences))
@@ -157,7 +223,8 @@ def _probes(saved: SavedModel, count: int) -> list[Tensor]:
     return made
 
 
-def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
+def metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
+    """Return what a program needs to feed the graph with these inputs, and to read its outputs."""
     rule = saved.rule
     positive, threshold = rule.positive, rule.threshold
     if threshold is None and rule.prevalence and len(saved.classes) == 2:  # For two classes, that rule is a threshold.
@@ -172,6 +239,7 @@ def _metadata(saved: SavedModel, names: list[str]) -> dict[str, Any]:
         "threshold": threshold,
         "positive": None if positive is None else saved.classes[positive],
         "prevalence": rule.prevalence,
+        "statuses": ["ok", *REFUSALS.values()] if saved.has_checks else None,
         "preprocessing": [
             {"input": name, "modality": branch.modality, "window": saved.reading.window_of(branch.modality)}
             | branch.preprocessing.model_dump()

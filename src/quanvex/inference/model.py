@@ -19,6 +19,7 @@ from quanvex.errors import QuanvexError, listing
 from quanvex.inference.inputs import Images, Source, list_scans
 from quanvex.inference.maps import MapWriter
 from quanvex.inference.predictor import Predictor
+from quanvex.models.familiarity import FAMILIAR, REFUSALS
 from quanvex.models.saved import SavedModel, choose_model, open_models
 from quanvex.progress import QUIET, Reporter
 from quanvex.training.devices import check_device
@@ -117,6 +118,7 @@ class Model(Predictor):
         unit: str | None = None,
         columns: Mapping[str, str] | None = None,
         patient_pattern: str | None = None,
+        answer_all: bool = False,
         reporter: Reporter = QUIET,
     ) -> pd.DataFrame:
         """Predict the class of each image, volume or patient, or of each case for a model that fuses modalities.
@@ -130,10 +132,12 @@ class Model(Predictor):
             unit: What gets one prediction. By default it is what did in training.
             columns: The heading of a table's column for each role. By default they are the run's.
             patient_pattern: A regular expression whose first group takes the patient from each image's path.
+            answer_all: Whether to give a class even for an image that is blank or unlike the training images.
             reporter: Where progress is shown. By default it is not.
 
         Returns:
-            The columns `image`, `status`, `predicted` and `p_<class>`. `status` is "ok", or says what went wrong.
+            The columns `image`, `status`, `predicted` and `p_<class>`. `status` is "ok", "blank",
+            "unlike the training images", or says why the image could not be read.
             A volume or a patient also has the number of its `images`, and the `top_slice` that tells most.
             With several fold models, `disagreement` is their standard deviation in the answer's probability.
         """
@@ -159,11 +163,14 @@ class Model(Predictor):
         for rows in reporter.track([waiting[piece] for piece in pieces], "Predicting", len(pieces)):
             instances = bags.instances_of(rows)
             answers = self.answer([self.network], images, instances, bags.only(rows), range(self.saved.folds))
-            for place, reason in answers.failures.items():
+            refusals = {place: REFUSALS[status] for place, status in enumerate(answers.statuses.tolist()) if status}
+            for place, reason in (refusals | answers.failures).items():
                 statuses[rows[place]] = reason
             labels = self.saved.rule(answers.probabilities[0])
             telling = instances[self.top_instances(answers, labels)]
             answered = ~np.isin(np.arange(len(rows)), list(answers.failures))
+            if not answer_all:
+                answered &= answers.statuses == FAMILIAR
             if self.saved.folds > 1:
                 disagreement[rows[answered]] = answers.disagreement(labels)[answered]
             rows, labels, telling = rows[answered], labels[answered], telling[answered]

@@ -17,9 +17,11 @@ from quanvex.data.decoding import decode_in_parallel, frames_of
 from quanvex.inference import explain
 from quanvex.inference.layer_cam import transformer_of
 from quanvex.models.compiled import compiled_backbones, with_stand_ins
+from quanvex.models.familiarity import status_of_sample
 from quanvex.models.network import Network, as_tensor, joined
 from quanvex.models.saved import SavedModel
 from quanvex.nn.swapping import circuit_layers
+from quanvex.study.folder import RunFolder
 from quanvex.training.devices import faithful_arithmetic
 from quanvex.training.instances import pooled, shares_of, telling_class
 
@@ -43,6 +45,7 @@ class Answers:
     instance_logits: np.ndarray  # (instances, classes), of the first network and as the mean over its folds
     bags: Bags
     failures: dict[int, str]  # why a sample, by its place, has no answer
+    statuses: np.ndarray  # for each sample, whether it is familiar, unfamiliar or blank
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -68,6 +71,13 @@ class Predictor:
             self.network.set_submodule(path, self._stages.setdefault(stem, self.network.get_submodule(path)))
         for frozen, branch in zip(self.network.frozen, saved.plan.branches, strict=True):
             self._stand_ins.update(compiled_backbones(frozen, branch.precision, device) | self._stand_ins)
+
+    @property
+    def run_folder(self) -> RunFolder:
+        """Return the run around the model's folder. It need not exist."""
+        own = self.folder.resolve()
+        run = RunFolder(own.parent)
+        return run if run.models == own else RunFolder(own)  # A copy beside a run's own `model/` is not that run's.
 
     def heat_maps(self, images: Sequence[Tensor], classes: Tensor, folds: Sequence[int] = ()) -> list[Tensor]:
         """Return what `explain.heat_maps` does, through the compiled backbones unless it needs their gradients."""
@@ -122,13 +132,19 @@ class Predictor:
         """
         logits = torch.zeros(len(networks), len(folds), len(instances), len(self.saved.classes), device=self.device)
         places, failures = {row: place for place, row in enumerate(instances.tolist())}, dict[int, str]()
+        statuses = torch.zeros(len(instances), dtype=torch.long)
         for shard in shards(len(instances)):
             decoded = self.decode(images, instances[shard])
             for row, reason in decoded.failures.items():
                 failures.setdefault(int(bags.owners[places[row]]), reason)
             for rows, batch in self.batches(decoded, batch_size):
-                logits[:, :, [places[row] for row in rows]] = self.logits(networks, batch, folds)
-        return Answers(self.calibrated(logits, bags, folds), logits[0].mean(0).cpu().numpy(), bags, failures)
+                chosen = [places[row] for row in rows]
+                statuses[chosen] = self.network.statuses(batch, folds).cpu()
+                logits[:, :, chosen] = self.logits(networks, batch, folds)
+        if not bags.are_single:
+            statuses = torch.cat([status_of_sample(of_sample) for of_sample in statuses.split(bags.sizes.tolist())])
+        by_fold, instance_logits = self.calibrated(logits, bags, folds), logits[0].mean(0).cpu().numpy()
+        return Answers(by_fold, instance_logits, bags, failures, statuses.numpy())
 
     def top_instances(self, answers: Answers, predicted: np.ndarray) -> np.ndarray:
         """Return for each sample the place among all the instances of the one that tells most."""

@@ -17,6 +17,7 @@ from quanvex.data.survey import OK
 from quanvex.errors import QuanvexError, listing
 from quanvex.inference.overlap import TRAINING_PATIENT, overlap_of_other_data, overlap_of_run_samples
 from quanvex.inference.predictor import Predictor
+from quanvex.models.familiarity import FAMILIAR
 from quanvex.models.network import Network
 from quanvex.models.saved import SavedModel
 from quanvex.progress import Reporter
@@ -49,15 +50,13 @@ class Scorer:
         pieces: The scored samples, as they go through the network.
         statuses: For each sample "ok", or why it is left out of the score.
         notes: Sentences on what could not be checked.
+        are_unfamiliar: For each sample, once it is scored, whether `predict` would refuse it.
         top_instances: For each sample, once it is scored, the instance that tells most.
     """
 
     def __init__(self, predictor: Predictor, dataset: Dataset, *, skip: bool, unrelated_ids: bool) -> None:
-        saved, model_folder = predictor.saved, predictor.folder.resolve()
-        folder = RunFolder(model_folder.parent)
-        if folder.models != model_folder:  # A copy that lies beside a run's own `model/` is not that run's.
-            folder = RunFolder(model_folder)
-        self.predictor, self.run_folder, self.notes = predictor, folder, list[str]()
+        saved, folder = predictor.saved, predictor.run_folder
+        self.predictor, self.notes = predictor, list[str]()
         run_samples = self.run_samples = _run_samples(folder, dataset)
         if run_samples is not None:
             self.samples, reasons = run_samples, overlap_of_run_samples(folder, run_samples)
@@ -72,6 +71,7 @@ class Scorer:
             self.notes.append(_UNRELATED)
         self.notes += self.samples.dataset.notes
         self._run: Run | None = None  # if its folds' held-out samples are scored
+        self.are_unfamiliar = np.zeros(len(self.samples), bool)
         self.top_instances = self.samples.bags.starts.copy()
         # Under a paper's split, the test images that leak are left out, and any others are scored as new ones.
         by_fold = run_samples is not None and folder.read().protocol != "paper"
@@ -140,6 +140,7 @@ class Scorer:
             for place, reason in answers.failures.items():
                 self.statuses[rows[place]] = reason
             probabilities[:, rows], folds[rows] = answers.probabilities, piece.folds[0]
+            self.are_unfamiliar[rows] = answers.statuses != FAMILIAR
             rule = self.rule_for(saved, piece.folds)
             predicted[:, rows] = [rule(of_network) for of_network in answers.probabilities]
             self.top_instances[rows] = instances[predictor.top_instances(answers, predicted[0, rows])]

@@ -4,7 +4,8 @@ Format 2 added `reading`. Format 3 added the members' roles and descriptions, th
 methods, typed layers and learners. Format 4 added calibration to the prevalence, front ends for each seed, the run's
 positive class, and what stood in for patient IDs. Format 5 added users' modules, names, baselines of a run, learning
 curves, and the committee of `hybrid`. Format 6 added the unit, the columns and the finding of a label table, and
-subgroups. Format 7 added training on perturbations, and the limit on squeezing.
+subgroups. Format 7 added training on perturbations and on a backend's grid, the limit on squeezing, and the check for
+unfamiliar images.
 """
 
 import re

@@ -1,5 +1,6 @@
 """A trained model as one module."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from quanvex.data.preprocessing import LEVELS
+from quanvex.models.familiarity import Check
 from quanvex.models.layers import build
 from quanvex.models.plan import Plan
 from quanvex.training.calibration import Calibration
@@ -54,10 +56,11 @@ class FoldNetwork(nn.Module):
 class Network(nn.Module):
     """The way from preprocessed images in [0, 1], one batch for each branch, to the folds' mean probabilities."""
 
-    def __init__(self, plan: Plan, classes: int, folds: int) -> None:
+    def __init__(self, plan: Plan, classes: int, folds: int, *, has_checks: bool = False) -> None:
         super().__init__()
         self.frozen = nn.ModuleList(build(branch.frozen) for branch in plan.branches)
         self.folds = nn.ModuleList(FoldNetwork(plan, classes) for _ in range(folds))
+        self.checks = nn.ModuleList(Check(branch.preprocessing.size, folds) for branch in plan.branches if has_checks)
 
     def forward(self, *images: Tensor, as_one: bool = False) -> Tensor:
         """Return each image's probabilities, or `as_one` those of the volume or the patient that they make up."""
@@ -68,6 +71,17 @@ class Network(nn.Module):
     def features(self, *images: Tensor) -> list[Tensor]:
         """Return what the frozen layers, which all folds share, make of each branch's images."""
         return [frozen(batch) for frozen, batch in zip(self.frozen, images, strict=True)]
+
+    def statuses(self, images: Sequence[Tensor], folds: Sequence[int]) -> Tensor:
+        """Return for each image whether these folds find it familiar, unfamiliar or blank: its worst of any branch."""
+        of_branches = [check(batch, folds) for check, batch in zip(self.checks, images, strict=False)]
+        return torch.stack([torch.zeros_like(images[0][:, 0, 0, 0], dtype=torch.long), *of_branches]).amax(0)
+
+    def only(self, fold: int) -> "Network":
+        """Return a copy that answers by one fold's model. The two share their layers."""
+        other = copy.copy(self)
+        other._modules = self._modules | {"folds": nn.ModuleList([self.fold(fold)])}
+        return other
 
     def fold(self, number: int) -> FoldNetwork:
         """Return one fold's model, counted from 0."""

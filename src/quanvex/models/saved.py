@@ -58,6 +58,11 @@ class SavedModel(BaseModel):
         """Return the rule that turns the folds' mean probabilities into a class."""
         return Rule(self.prevalence, self.plan.decision.positive if self.plan.decision else None, self.threshold)
 
+    @property
+    def has_checks(self) -> bool:
+        """Say whether the model can tell an image that is unlike its training images. Those before format 7 cannot."""
+        return any(path.startswith("checks.") for path in self.weight_files)
+
     def require_circuits(self) -> list[BaseCircuit]:
         if not self.plan.is_quantum:
             raise QuanvexError(f"{self.label} is classical: it has no circuit.")
@@ -92,7 +97,7 @@ class SavedModel(BaseModel):
     def network(self, folder: Path) -> Network:
         """Build the trained network. It keeps its noise, but takes the mean of endless shots for a steady answer."""
         with torch.random.fork_rng(devices=[]):
-            network = Network(migrate.with_stages(self.plan), len(self.classes), self.folds)
+            network = Network(migrate.with_stages(self.plan), len(self.classes), self.folds, has_checks=self.has_checks)
         for submodule, stem in self.weight_files.items():
             load_weights(network.get_submodule(submodule), weights_path(folder, stem))
         if self.plan.noise.shots:

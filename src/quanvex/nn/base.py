@@ -12,6 +12,7 @@ from torch import Tensor
 from quanvex.circuits import BaseCircuit, Noise
 from quanvex.engines.choice import random_weights, require_readable
 from quanvex.engines.detection import Detector, with_detection_noise
+from quanvex.engines.fock import Fock
 from quanvex.engines.polynomial import Polynomial
 from quanvex.errors import QuanvexError
 
@@ -71,10 +72,15 @@ class CircuitLayer(torch.nn.Module):
         return self._engine.name
 
     def settled(self) -> Self:
-        """Return a copy for export, in which whatever depends on the weights alone is computed in advance."""
+        """Return a copy for export, in which whatever depends on the weights alone is computed in advance.
+
+        A Fock engine that finds its own cutoff keeps one above that of its last call.
+        """
         engine = self._engine
         if isinstance(engine, Polynomial):
             engine = engine.settled(self.weight)
+        elif isinstance(engine, Fock):
+            engine = engine.settled()
         return self.running(engine, self._detector)
 
     def under(self, noise: Noise | None) -> Self:

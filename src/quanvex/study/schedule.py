@@ -15,12 +15,14 @@ from quanvex.models.plan import Branch
 from quanvex.models.saved import FORMAT, save_weights, weights_path
 from quanvex.nn import Backbone, Committee
 from quanvex.study.agenda import Task
+from quanvex.study.familiarity import save_checks
 from quanvex.study.manifest import Experiment, Manifest, StoredMember
 from quanvex.study.tasks import FeatureTask, HeadTask, TuningTask, cached_features
 from quanvex.study.workspace import Workspace
 
 _BACKBONE_SHARD = 32  # Images are slow behind a backbone, and small shards keep all cores busy to the end.
 _MOST_SHARDS = 256  # of one branch, before its shards grow to the usual size
+_FIRST_FORMAT_WITH_CHECKS = 7  # An earlier model answers for every image, as it always has.
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ def features_for(workspace: Workspace, branches: Sequence[Branch]) -> PendingTas
 
 
 def finished(workspace: Workspace, experiment: Experiment, seeds: Sequence[int]) -> Experiment:
-    """Return the record of an experiment whose tasks are all done, and save its front ends."""
+    """Return the record of an experiment whose tasks are all done, and save its front ends and checks."""
     members = []
     for member in experiment.members:
         by_seed = _head_tasks(workspace, experiment, member, seeds)
@@ -162,6 +164,9 @@ def finished(workspace: Workspace, experiment: Experiment, seeds: Sequence[int])
         for place, branch in enumerate(member.plan.branches):
             if branch.frozen:
                 weight_files[f"frozen.{place}"] = _save_frozen(workspace, branch)
+            if experiment.format >= _FIRST_FORMAT_WITH_CHECKS:
+                for fold, stem in enumerate(save_checks(workspace, branch)):
+                    weight_files[f"checks.{place}.folds.{fold}"] = stem
         for task in next(iter(by_seed.values())):
             weight_files[f"folds.{task.fold}.classifier"] = task.key
             for place, tuning in task.tunings.items():

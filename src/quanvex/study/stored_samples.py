@@ -12,9 +12,13 @@ from quanvex.data.cache import is_cached, store
 from quanvex.data.samples import Samples
 from quanvex.data.signatures import signatures
 from quanvex.data.splits import Splits
+from quanvex.data.thinning import thinned
 from quanvex.errors import QuanvexError
 from quanvex.files import as_json, write
 from quanvex.models.saved import save_signatures
+
+EXAMPLES = 200
+_TO_DECODE = ["path", "frame", "view", "depth", "modality", "format"]
 
 Folds = dict[str, dict[str, list[int]]]  # for each fold by its name, the rows of "train", "val" and "test"
 
@@ -25,6 +29,7 @@ class StoredSamples:
     def __init__(self, tasks: Path, models: Path) -> None:
         self._table, self._thumbnails, self._models = tasks / "samples.json", tasks / "thumbnails.npy", models
         self._subgroups = tasks / "subgroups.json"
+        self._examples = tasks / "examples.json"
 
     def save(self, samples: Samples, splits: Splits) -> None:
         """Keep the samples and their folds, and what `evaluate` needs to recognise those that were learned from."""
@@ -37,6 +42,11 @@ class StoredSamples:
         }
         if not samples.reading.format_1 or self.table() is None:  # Format 1 knows its data by the first names.
             write(self._table, as_json({"samples": columns, "folds": folds}))
+        tested = np.unique(np.concatenate([fold.test for fold in splits.folds]))
+        instances = thinned(samples.bags.instances_of(tested), EXAMPLES)
+        examples = {name: samples.images_of(name, instances) for name in samples.modalities or [""]}
+        places = {name: images[_TO_DECODE].astype({"path": str}).to_dict("list") for name, images in examples.items()}
+        write(self._examples, as_json(places))
         learned = samples.thumbnails(_learned(folds))
         save_signatures(self._models, signatures(learned))
         if not is_cached(self._thumbnails):
@@ -48,6 +58,16 @@ class StoredSamples:
             return pd.DataFrame(stored["samples"]), stored["folds"]
         except (OSError, ValueError) as error:
             raise damaged(self._table) from error
+
+    def examples(self) -> dict[str, pd.DataFrame]:
+        """Return by modality where some of the test images lay when the run last trained. Earlier runs have none."""
+        if not self._examples.exists():
+            return {}
+        try:
+            tables = {name: pd.DataFrame(images) for name, images in json.loads(self._examples.read_bytes()).items()}
+            return {name: images.assign(path=images["path"].map(Path)) for name, images in tables.items()}
+        except (OSError, ValueError, KeyError, AttributeError) as error:
+            raise damaged(self._examples) from error
 
     def save_subgroups(self, subgroups: pd.DataFrame) -> bool:
         """Keep each sample's subgroups, and say whether they differ from those kept before."""

@@ -85,12 +85,13 @@ class FeatureTask:
             frozen = workspace.hold(
                 "frozen", made_by, lambda: FrozenStage(build_frozen(branch.frozen), branch, workspace)
             )
-            arrays = frozen(self._pixels(workspace))
+            arrays = frozen(self.pixels(workspace))
         else:
             arrays = self._decode(workspace)
         workspace.cache_of(branch).add(self.image_keys(workspace), arrays)
 
-    def _pixels(self, workspace: Workspace) -> np.ndarray:
+    def pixels(self, workspace: Workspace) -> np.ndarray:
+        """Return the preprocessed images, from the cache if it has them."""
         cached = workspace.cached_pixels(self.branch)
         return cached[self.rows] if cached.found[self.rows].all() else self._decode(workspace)
 

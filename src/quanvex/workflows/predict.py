@@ -25,6 +25,7 @@ def write_predictions(
     unit: str | None,
     columns: Mapping[str, str] | None,
     patient_pattern: str | None,
+    answer_all: bool,
 ) -> pd.DataFrame:
     """Load a model and write its predictions. Only an earlier such file is replaced, and not if it was edited."""
     outputs = Outputs(out.parent)
@@ -37,6 +38,7 @@ def write_predictions(
         unit=unit,
         columns=columns,
         patient_pattern=patient_pattern,
+        answer_all=answer_all,
         reporter=Reporter(),
     )
     outputs.write(out.name, as_csv(table))
