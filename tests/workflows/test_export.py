@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -16,7 +17,7 @@ def resized(file, how):
     return np.broadcast_to(0.1 + 0.5 * plane, (how["channels"], *plane.shape))  # the graph stretches it again
 
 
-def assert_agrees(run, path, sources, files):
+def assert_agrees(run, path, sources, files, tolerance=1e-4):
     done = qx.export(run, onnx=path)
     assert done.size == path.stat().st_size
     assert b"/src/quanvex" not in path.read_bytes()
@@ -30,7 +31,7 @@ def assert_agrees(run, path, sources, files):
     for size in (1, 7):
         (found,) = session.run(["probabilities"], {name: batch[:size] for name, batch in feed.items()})
         np.testing.assert_allclose(
-            found, expected[[f"p_{name}" for name in about["classes"]]][:size], atol=1e-4, rtol=0
+            found, expected[[f"p_{name}" for name in about["classes"]]][:size], atol=tolerance, rtol=0
         )
     if about["threshold"] is None:
         answers = np.array(about["classes"])[(found / about["prevalence"]).argmax(1)]
@@ -92,10 +93,42 @@ def test_only_an_earlier_export_is_replaced_and_only_by_a_right_one(study, tmp_p
     assert path.read_bytes() == first
 
 
-def test_a_cutoff_is_refused(phantoms, tiny_backbone, tmp_path):
-    settings = tiny_backbone | {"cutoff": 2, "epochs": 1}
+@pytest.mark.parametrize(("settings", "tolerance"), [({"cutoff": 3}, 1e-4), ({"readout": "homodyne"}, 0.01)])
+def test_a_circuit_that_needs_the_fock_engine_exports(settings, tolerance, phantoms, tiny_backbone, tmp_path):
+    table = pd.read_csv(phantoms).assign(image=lambda rows: [phantoms.parent / image for image in rows["image"]])
+    table["split"] = np.where(table["patient"] >= "phantom012", "test", "train")
+    settings = tiny_backbone | settings | {"modes": 2, "epochs": 1}
+    two_classes = table[table["label"] != table["label"][0]]
     run = qx.train(
-        phantoms, out=tmp_path / "run", model="cv-qnn", settings=settings, folds=2, seeds=[0], quiet=True, report=False
+        two_classes, out=tmp_path / "run", model="cv-qnn", settings=settings, seeds=[0], quiet=True, report=False
     )
-    with pytest.raises(qx.QuanvexError, match="needs the Fock engine"):
-        qx.export(run.path, onnx=tmp_path / "model.onnx")
+    files = two_classes["image"][:7].tolist()
+    assert_agrees(run.path, tmp_path / "model.onnx", files, {"": files}, tolerance)
+
+
+def test_a_compact_graph_has_a_quarter_of_one_fold_s_weights_and_the_same_answers(phantoms, quick, tmp_path):
+    run = qx.train(phantoms, out=tmp_path / "run", **quick | {"settings": {"image_size": 32, "epochs": 30}, "folds": 2})
+    whole, small = (
+        qx.export(run.path, onnx=tmp_path / f"{compact}.onnx", compact=compact) for compact in (False, True)
+    )
+    folds = 1 if small.compaction.fold else 2
+    weights = run.experiments[0].model.weight_counts.head
+    assert whole.size > 2 * 4 * weights
+    assert folds * weights < small.size < folds * weights + 150_000  # The rest is nodes, small arrays and the check.
+    how, table = {"size": 32, "resample": "area", "channels": 1}, qx.load(run.path).predict(phantoms)
+    images = np.stack([resized(phantoms.parent / name, how) for name in pd.read_csv(phantoms)["image"]])
+    found, _ = onnxruntime.InferenceSession(small.path).run(None, {"image": images})
+    answers = np.array(run.classes)[(found / qx.load(run.path).saved.prevalence).argmax(1)]
+    assert (answers == table["predicted"]).mean() == small.compaction.agreement >= 0.98
+
+
+def test_a_poor_compact_graph_is_refused_and_moved_images_give_way_to_thumbnails(
+    phantoms, quick, tmp_path, monkeypatch
+):
+    shutil.copytree(phantoms.parent, tmp_path / "scans")
+    run = qx.train(tmp_path / "scans", out=tmp_path / "run", **quick | {"folds": 2})
+    shutil.rmtree(tmp_path / "scans")
+    monkeypatch.setattr("quanvex.inference.compact._answers", lambda graph, images: np.random.rand(len(images[0]), 3))
+    with pytest.raises(qx.QuanvexError, match=r"No compact form gives 98%.*thumbnails"):
+        qx.export(run.path, model="hqcnn:linear", onnx=tmp_path / "model.onnx", compact=True)
+    assert not (tmp_path / "model.onnx").exists()
