@@ -99,6 +99,10 @@ def test_training_on_a_backend_measures_once_and_keeps_the_device_s_values(phant
         probabilities(on_it.predictions, "backend_"), probabilities(on_it.predictions), atol=1e-4
     )
 
+    assert (
+        "has the noise of an exact mock" in command("evaluate", out, phantoms, "--noise", "--out", tmp_path / "no").err
+    )
+
     both = qx.train(phantoms, out=out, **quick)
     assert len(both.experiments) == 2
     assert both.experiments[0].twin.plan == both.experiments[1].twin.plan

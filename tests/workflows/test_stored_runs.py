@@ -218,3 +218,17 @@ def test_a_run_of_format_6_predicts_the_same_and_resumes(unit, tmp_path):
     assert qx.Run.open(tmp_path / unit).by == {"volume": ["site"], "patient": []}[unit]
     options = {"folds": 2, "seeds": [0], "settings": {"epochs": 30, "learning_rate": 0.05}, "dry_run": True}
     assert qx.train(tmp_path / "scans", model=tmp_path / "small.py", out=tmp_path / unit, **options).tasks == 0
+    assert not qx.load(tmp_path / unit).saved.has_checks
+
+
+def test_a_run_of_format_7_predicts_and_refuses_the_same(tmp_path):
+    """It has a measured grid, training on attacks, a limit on squeezing, and checks for unfamiliar images."""
+    shutil.unpack_archive(STORED / "format-7.tar.xz", tmp_path, filter="data")
+    expected = pd.read_csv(tmp_path / "expected.csv")
+    assert set(expected["status"]) == {"ok", "blank", "unlike the training images"}
+    for variant, rows in expected.groupby("variant"):
+        model = qx.load(tmp_path / "run", variant=variant)
+        found = model.predict([tmp_path / image for image in rows["image"]], answer_all=True)
+        assert list(found["status"]) == list(rows["status"])
+        np.testing.assert_allclose(found.filter(like="p_"), rows.filter(like="p_"), atol=1e-4)
+    assert "measured on Aer with the noise of fake_manila" in report_page(qx.Run.open(tmp_path / "run"))

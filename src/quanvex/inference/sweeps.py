@@ -36,6 +36,8 @@ def noisy_networks(predictor: Predictor, sweep: Sweep) -> dict[NoiseLevel, Netwo
         raise QuanvexError(f'sweep is True, or levels such as {{"shots": [10, 100]}}, but got {sweep!r}.')
     if not sweep:
         return {}
+    if measured := predictor.saved.plan.measured:
+        raise QuanvexError(f"This model has the noise of {measured[0].backend}. Sweep one that was trained without it.")
     circuits = predictor.saved.require_circuits()
     kinds = list(dict.fromkeys(kind for circuit in circuits for kind in kinds_of_noise(circuit)))
     given = sweep if isinstance(sweep, Mapping) else {kind: _LEVELS[kind] for kind in kinds}

@@ -33,8 +33,7 @@ _METHODS = {
     "adaptive-hqcnn": "The circuit read the pixels, and dense layers of 128 and 64 units followed.",
     "fusion-vqc": "The pooled features were standardised and reduced by SVD to one score per circuit input. Dense "
     "layers of 100, 50 and 20 units followed the circuit.",
-    "cv-qnn": "The front end ended in a squeeze-and-excitation block and was trained under a Bayesian head. PCA "
-    "reduced its features to one score per circuit input.",
+    "cv-qnn": "The front end ended in a squeeze-and-excitation block, and was reduced to one score per circuit input.",
 }
 _CONTROLS = {
     "classical": ("twin", controls.CLASSICAL),
@@ -42,7 +41,7 @@ _CONTROLS = {
     "random": ("ablation", controls.RANDOM),
     "linear": ("baseline", "logistic regression on what the circuit is fed"),
     "cnn": ("baseline", "a classical convolutional network"),
-    "bayesian": ("baseline", "the Bayesian head that the backbone was trained under, on all its features"),
+    "bayesian": ("baseline", "the backbone as trained under a Bayesian head, with that head on all its features"),
 }
 # Each has the value that an experiment from before it behaves as.
 _LATER_SETTINGS = {"circuit_learning_rate": "none", "sensitivity": "none", "front_ends": "auto"}

@@ -12,7 +12,7 @@ const REASONS = {
 const element = (id) => document.getElementById(id);
 const percent = (share) => (share > 0.999 ? "over 99.9%" : share < 0.001 ? "under 0.1%" : `${(100 * share).toFixed(1)}%`);
 const worker = new Worker("worker.js", { type: "module" });
-let about, picture, smallPicture;
+let about, picture, smallPicture, analysedRegion;
 let request = 0;
 
 function show(step) {
@@ -109,7 +109,8 @@ async function analyse() {
   if (element("analyse").getAttribute("aria-disabled") === "true") return;
   element("analyse").setAttribute("aria-disabled", true);
   element("progress").textContent = "Analysing…";
-  const message = { request: ++request, region: region(), picture: await createImageBitmap(picture) };
+  analysedRegion = region();
+  const message = { request: ++request, region: analysedRegion, picture: await createImageBitmap(picture) };
   worker.postMessage(message, [message.picture]);
 }
 
@@ -119,7 +120,7 @@ function showResult(answer, reason, rows) {
   element("map-words").textContent = "";
   element("probabilities").hidden = !rows.length;
   element("probabilities").tBodies[0].replaceChildren(...rows);
-  draw(element("map"), region());
+  draw(element("map"), analysedRegion);
   show("result");
 }
 
