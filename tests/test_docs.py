@@ -51,7 +51,7 @@ def test_the_manuals_recipe_trains_reloads_exports_and_reports(phantoms, tmp_pat
     }
     predictions = pd.read_csv("predictions.csv")[:7]
     images = np.stack([qx.read_image(file) for file in predictions["image"]])[:, None]
-    (exported,) = onnxruntime.InferenceSession("mine.onnx").run(None, {"image": images})
+    (exported,) = onnxruntime.InferenceSession("mine.onnx").run(["probabilities"], {"image": images})
     np.testing.assert_allclose(exported, predictions.filter(like="p_"), atol=1e-4)
     assert len(list(Path("maps").glob("*.png"))) == 54
     assert "LazyConv2d" not in Path("runs/mine/report/1-mine/methods.txt").read_text()

@@ -2,7 +2,7 @@
 
 import importlib.util
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from quanvex.backends import Backend
+from quanvex.backends.base import Backend, Order, Readings
 from quanvex.circuits import Circuit, Noise
 from quanvex.circuits.noise import kinds_of_noise
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.engines.choice import row_engine
-from quanvex.engines.fock import Fock
 from quanvex.errors import QuanvexError, unknown
 from quanvex.inference.model import Model, load
 from quanvex.models.layers import build
@@ -104,10 +103,14 @@ def check_recipe(
 class _ExactBackend(Backend):
     """A backend that answers without shots or noise."""
 
-    name = "an exact simulator"
+    name, is_local = "an exact simulator", True
 
-    def measure(self, circuit: Circuit, x: np.ndarray, w: np.ndarray, shots: int) -> np.ndarray:
-        return row_engine(circuit)(torch.tensor(x), torch.tensor(w)).numpy()
+    def run(self, job: Sequence[Order], shots: int) -> list[Readings]:
+        readings = []
+        for part in job:
+            values = row_engine(part.circuit)(torch.tensor(part.x), torch.tensor(part.w)).numpy()
+            readings.append(Readings.counted(values[:, part.outputs], shots))
+        return readings
 
 
 def _has_states(plan: Plan) -> bool:
@@ -165,8 +168,8 @@ class _Contract:
         files = [f"{path}#{frame}" for path, frame in zip(first_case["path"], first_case["frame"], strict=True)]
         table = first_case[["modality"]].assign(image=files, case="first")
         table.to_csv(self._folder / "first-sample.csv", index=False)
-        statuses = self._load().predict(self._folder / "first-sample.csv")["status"].tolist()
-        _require(statuses == ["ok"], f"`predict` gives the first sample the status {statuses}.")
+        answer = self._load().predict(self._folder / "first-sample.csv", answer_all=True).iloc[0]
+        _require(answer["predicted"] in self._run.classes, f"`predict` says of the first sample: {answer['status']}.")
         for member in self._experiment.members:
             model, answers = self._load(member.label), []
             for number, fold in enumerate(self._run.folds.values()):
@@ -212,7 +215,8 @@ class _Contract:
             return "a backend gives no states for a fidelity kernel"
         if plan.noise != Noise():
             return "the settings add noise, which an exact backend lacks"
-        table = self._evaluate("backend", backend=_ExactBackend()).predictions.query("status == 'ok'")
+        table = self._evaluate("backend", backend=_ExactBackend(), mitigate="none").predictions
+        table = table.query("status == 'ok'")
         _require_close(table.filter(regex="^backend_p_"), table.filter(regex="^p_"), "The backend and the simulator")
         return None
 
@@ -226,7 +230,5 @@ class _Contract:
     def export(self) -> str | None:
         if not all(importlib.util.find_spec(module) for module in ("onnx", "onnxruntime", "onnxscript")):
             return "the extra onnx is not installed"
-        if any(layer.engine == Fock.name for layer in circuit_layers(self._load().network)):
-            return "the circuit needs the Fock engine, which ONNX cannot hold"
         export(self._run.path, onnx=self._folder / "model.onnx", trust=True)
         return None

@@ -138,7 +138,7 @@ def test_heat_maps_noise_a_backend_and_the_exports(trained, phantoms, tmp_path, 
     assert result.backend.metrics.brier.value == pytest.approx(result.metrics.brier.value, abs=0.02)
     qx.export(trained.path, onnx=tmp_path / "mine.onnx", trust=True)
     resized = qx.read_image(image).reshape(8, 4, 8, 4).mean((1, 3))[None, None]
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "mine.onnx").run(None, {"image": resized})
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "mine.onnx").run(["probabilities"], {"image": resized})
     np.testing.assert_allclose(exported, answer.filter(like="p_"), atol=1e-4)
     report(trained.path, out=tmp_path / "tables")
     assert "Conv2d, Linear, Linear, 3-qubit circuit" in (tmp_path / "tables/1-My-net-/methods.txt").read_text()

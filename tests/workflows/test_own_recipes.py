@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from oracles import pennylane
+from mock_backends import Exact
 from safetensors.torch import load_file
 from torch import nn
 
 import quanvex as qx
-from quanvex.backends import Backend
 from quanvex.cli.grids import parse_settings
 from quanvex.models.layers import build, build_frozen
 from quanvex.models.settings import grid, shown_settings, stored_settings, variant_name
@@ -44,17 +43,6 @@ def recipe(head=TO_CLASSES, *, frozen=(), tuned=None, fitted=(), size=8, **more)
             return Plan(branches=[branch], fitted=list(fitted), head=head, learner=self.descent(), **more)
 
     return Staged
-
-
-class Exact(Backend):
-    name = "PennyLane without shots"
-
-    def __init__(self):
-        self.rows = 0
-
-    def measure(self, circuit, x, w, shots):
-        self.rows += len(x)
-        return pennylane(circuit, torch.tensor(x), torch.tensor(w)).numpy()
 
 
 STAGES = {
@@ -87,8 +75,10 @@ def test_the_contract_catches_a_recipe_whose_plans_vary(phantoms):
 def test_tokens_are_measured_one_by_one_on_a_backend(phantoms, tmp_path):
     tokens = recipe([layer(nn.Flatten, 1, 2), ROWS, *TO_CLASSES], size=4)
     run = qx.train(phantoms, out=tmp_path / "run", model=tokens, **OPTIONS)
-    done = qx.evaluate(run.path, phantoms, out=tmp_path / "out", backend=(backend := Exact()), quiet=True)
-    assert backend.rows == done.result.backend.circuits == 54 * 4
+    done = qx.evaluate(
+        run.path, phantoms, out=tmp_path / "out", backend=(backend := Exact()), mitigate="none", quiet=True
+    )
+    assert sum(backend.rows) == done.result.backend.circuits == 54 * 4
     np.testing.assert_allclose(*(done.predictions.filter(regex=f"^{part}p_") for part in ("backend_", "")), atol=1e-4)
 
 

@@ -74,7 +74,7 @@ def test_one_damaged_slice_leaves_its_volume_without_an_answer(run, volumes, tmp
 def test_the_graph_takes_a_volume(run, volumes, tmp_path):
     qx.export(run.path, onnx=tmp_path / "model.onnx")
     slices = np.stack([qx.read_image(file) for file in (volumes / "present/P1").iterdir()])[:, None]
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"image": slices})
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], {"image": slices})
     np.testing.assert_allclose(
         exported, qx.load(run.path).predict(volumes / "present/P1").filter(like="p_").iloc[:, :2], atol=1e-4
     )
