@@ -81,7 +81,7 @@ def study(phantoms, quick, tmp_path_factory):
 @pytest.fixture
 def without_exported_figures(monkeypatch):
     """Write exported figures as empty files, for tests that look at none: each PDF takes a third of a second."""
-    monkeypatch.setattr("quanvex.report.exports.saved", lambda figure, kind: b"")
+    monkeypatch.setattr("quanvex.reporting.exports.saved", lambda figure, kind: b"")
 
 
 @pytest.fixture

@@ -26,11 +26,11 @@ from .nn.acceleration import accelerate as accelerate
 from .nn.kernels import kernel as kernel
 from .nn.kernels import projected_kernel as projected_kernel
 from .notes import Note as Note
+from .reporting.run import Run as Run
 from .stats.resampling import Interval as Interval
 from .stats.resampling import Scores as Scores
 from .study.member import MemberResult as MemberResult
 from .study.results import ExperimentResult as ExperimentResult
-from .study.run import Run as Run
 from .study.verdict import Verdict as Verdict
 from .training.adaptive import AdaptiveSGD as AdaptiveSGD
 from .workflows.check import Check as Check
@@ -45,6 +45,7 @@ from .workflows.export import Export as Export
 from .workflows.export import export as export
 from .workflows.inspect import Inspection as Inspection
 from .workflows.inspect import inspect as inspect
+from .workflows.report import report as report
 from .workflows.reproduce import Reproduction as Reproduction
 from .workflows.reproduce import reproduce as reproduce
 from .workflows.search import Search as Search

@@ -1,5 +1,6 @@
 """Messages and progress bars, on standard error."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
@@ -38,14 +39,42 @@ class Reporter:
             yield lambda description: None
             return
         columns = TextColumn("{task.description:<24}", markup=False), BarColumn(), MofNCompleteColumn()
-        with Progress(
-            *columns,
-            TimeRemainingColumn(elapsed_when_finished=True),
-            console=console(stderr=True),
-            refresh_per_second=2,
-        ) as progress:
-            bars = {description: progress.add_task(description, total=total) for description, total in totals.items()}
-            yield lambda description: progress.advance(bars[description])
+        screen = console(stderr=True)
+        progress = Progress(
+            *columns, TimeRemainingColumn(elapsed_when_finished=True), console=screen, refresh_per_second=2
+        )
+        bars = {description: progress.add_task(description, total=total) for description, total in totals.items()}
+        if screen.is_jupyter:
+            with _in_a_notebook(progress) as refresh:
+
+                def advance(description: str) -> None:
+                    progress.advance(bars[description])
+                    refresh()
+
+                yield advance
+        else:
+            with progress:
+                yield lambda description: progress.advance(bars[description])
+
+
+@contextmanager
+def _in_a_notebook(progress: Progress) -> Iterator[Callable[[], None]]:
+    """Show the bars as one output of the cell, and yield a function that updates it. Rich itself needs ipywidgets."""
+    from IPython.display import display
+
+    output = display(progress.make_tasks_table(progress.tasks), display_id=True)
+    updated = time.monotonic()
+
+    def refresh() -> None:
+        nonlocal updated
+        if time.monotonic() > updated + 0.5:
+            updated = time.monotonic()
+            output.update(progress.make_tasks_table(progress.tasks))
+
+    try:
+        yield refresh
+    finally:
+        output.update(progress.make_tasks_table(progress.tasks))
 
 
 QUIET = Reporter(quiet=True)

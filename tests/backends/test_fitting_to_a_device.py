@@ -11,7 +11,7 @@ from mock_backends import Exact
 
 import quanvex as qx
 from quanvex.data.phantoms import draw_phantoms
-from quanvex.report.methods import methods
+from quanvex.reporting.methods import methods
 
 
 def shrunk(values):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import quanvex as qx
-from quanvex.report.sheets import make_sheet
+from quanvex.reporting.sheets import make_sheet
 
 
 def momenta(losses, **options):

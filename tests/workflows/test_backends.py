@@ -18,7 +18,7 @@ from quanvex.backends import as_backend
 from quanvex.backends.base import Order
 from quanvex.backends.ledger import Ledger
 from quanvex.engines.detection import one_output_per_product
-from quanvex.report.methods import methods
+from quanvex.reporting.methods import methods
 
 
 def probabilities(done, prefix=""):

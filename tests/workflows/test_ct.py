@@ -13,7 +13,7 @@ import quanvex as qx
 from quanvex.data.decoding import pixels
 from quanvex.data.loading import DataOptions, load_dataset
 from quanvex.data.preprocessing import LEVELS, Preprocessing
-from quanvex.report.methods import methods
+from quanvex.reporting.methods import methods
 
 SETTINGS = {
     "model": "hqcnn",

@@ -12,7 +12,7 @@ from quanvex.data.phantoms import draw_phantoms
 from quanvex.data.splits import with_share
 from quanvex.inference.explain import SIDE
 from quanvex.nn.swapping import swap_circuits
-from quanvex.report.page import report_page
+from quanvex.reporting.page import report_page
 from quanvex.workflows.report import report
 
 OPTIONS = {"folds": 2, "seeds": [0], "quiet": True, "report": False}

@@ -11,7 +11,7 @@ from quanvex.data.preprocessing import LEVELS
 from quanvex.data.samples import Samples
 from quanvex.inference.explain import SIDE, heat_maps
 from quanvex.inference.gallery import make_gallery
-from quanvex.report.html import render
+from quanvex.reporting.html import render
 
 
 @pytest.fixture(scope="module")

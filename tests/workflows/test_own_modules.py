@@ -21,7 +21,7 @@ from torch import nn
 import quanvex as qx
 from quanvex.models.snapshots import take_snapshot
 from quanvex.plans import Problem
-from quanvex.report.page import report_page
+from quanvex.reporting.page import report_page
 from quanvex.workflows.report import report
 
 CELL = """

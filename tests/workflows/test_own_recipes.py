@@ -20,7 +20,7 @@ from quanvex.models.layers import build, build_frozen
 from quanvex.models.settings import grid, shown_settings, stored_settings, variant_name
 from quanvex.nn.swapping import circuit_layers
 from quanvex.plans import Branch, Descent, Layer, Plan, Preprocessing, Problem, Tuning, backbone, dense, layer
-from quanvex.report.page import report_page
+from quanvex.reporting.page import report_page
 
 PROBLEM = Problem(["a", "b", "c"], 100)
 OPTIONS = {"folds": 2, "seeds": [0], "quiet": True, "report": False}

@@ -32,7 +32,7 @@ def without_the_pages_of_each_run(monkeypatch, request):
     """They take most of a small reproduction's time. The test of hqcnn keeps them."""
     if "hqcnn_reports" not in request.node.name:
         monkeypatch.setattr("quanvex.workflows.reproduce.write_pages", None)
-    monkeypatch.setattr("quanvex.report.page.MOST_SECTIONS", 1)
+    monkeypatch.setattr("quanvex.reporting.page.MOST_SECTIONS", 1)
     monkeypatch.setattr("quanvex.workflows.report.MOST_SECTIONS", 1)
 
 

@@ -13,7 +13,7 @@ from quanvex.data.splits import Fold
 from quanvex.files import digest
 from quanvex.models import migrate
 from quanvex.plans import Problem, layer, output_shape
-from quanvex.report.page import report_page
+from quanvex.reporting.page import report_page
 from quanvex.study.folder import RunFolder
 from quanvex.study.schedule import as_stored
 from quanvex.study.tasks import HeadTask

@@ -14,8 +14,8 @@ from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import quanvex as qx
 from quanvex.plans import Branch, Plan, Preprocessing, Problem, Tuning, layer
-from quanvex.report.methods import methods
-from quanvex.report.page import report_page
+from quanvex.reporting.methods import methods
+from quanvex.reporting.page import report_page
 from quanvex.study.verdict import compare_with_controls, judge
 
 PROBLEM = Problem(["a", "b", "c"], 600)

@@ -8,11 +8,14 @@ import os
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from quanvex.circuits.angles import Angle, inputs, parse_angle, weights
 from quanvex.circuits.observables import Observable, Probability, parse_observable
 from quanvex.errors import QuanvexError, unknown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_WIRES = 1024
 AMPLITUDES = "amplitudes"  # the gate that loads a state, with any numbers of values and of wires
@@ -215,6 +218,20 @@ class BaseCircuit:
                 case _:
                     raise QuanvexError(f'A gate is a list such as ["ry", "pi*x0", 0], but got {gate!r}.')
         return circuit.expect(*observables)
+
+    def draw(self) -> Figure:
+        """Draw the circuit. For a drawing in text, print `qx.analyse(circuit).drawing`.
+
+        Returns:
+            A Matplotlib figure that fits a page. A notebook shows it, and `savefig` writes it.
+
+        Examples:
+            >>> import quanvex as qx
+            >>> qx.circuits.ring().draw().savefig("ring.svg")
+        """
+        from quanvex.circuits.figure import circuit_figure  # Only a drawing pays for the import of Matplotlib.
+
+        return circuit_figure(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the circuit as JSON, one gate a line. `qx.load_circuit` reads it."""

@@ -90,7 +90,7 @@ def compare(
         skip_unreadable=skip_unreadable,
     )
     result, verdict = done.result, done.result.verdict
-    show_table(done.table)
+    show_table(done.brief_table)
     show_subgroups(
         result.subgroups[result.field.models[0].name], list(result.subgroup_table), result.classes, result.positive
     )

@@ -12,8 +12,8 @@ from quanvex.progress import console
 if TYPE_CHECKING:
     import pandas as pd
 
+    from quanvex.reporting.run import Run
     from quanvex.stats.subgroups import Subgroup
-    from quanvex.study.run import Run
 
 
 def say(text: object = "") -> None:
@@ -21,10 +21,12 @@ def say(text: object = "") -> None:
 
 
 def show_table(frame: pd.DataFrame) -> None:
+    from quanvex.reporting.cells import shown
+
     columns = (Column(str(name), overflow="fold") for name in frame.columns)
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in frame.itertuples(index=False):
-        table.add_row(*map(str, row))
+        table.add_row(*map(shown, row))
     screen = console()
     if not screen.is_terminal:
         screen.width = 200
@@ -32,7 +34,7 @@ def show_table(frame: pd.DataFrame) -> None:
 
 
 def show_subgroups(subgroups: list[Subgroup], by: list[str], classes: list[str], positive: str | None) -> None:
-    from quanvex.report.subgroups import subgroup_table
+    from quanvex.reporting.subgroups import subgroup_table
 
     if subgroups:
         show_table(subgroup_table(subgroups, classes, positive))
@@ -42,10 +44,10 @@ def show_subgroups(subgroups: list[Subgroup], by: list[str], classes: list[str],
 
 
 def show_run(run: Run) -> None:
-    from quanvex.report.learning_curve import curve_table
-    from quanvex.report.sentences import limits
+    from quanvex.reporting.learning_curve import curve_table
+    from quanvex.reporting.sentences import limits
 
-    show_table(run.table)
+    show_table(run.brief_table)
     if run.protocol == "paper":
         say("Paper protocol: split by image, so leaks may inflate every figure.")
     for experiment in run.experiments:

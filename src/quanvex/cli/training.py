@@ -129,6 +129,7 @@ def check(
 
     Example: quanvex check scans/ --model adaptive-hqcnn --set image_size=28 --out runs/check
     """
+    from quanvex.reporting.check import planted_table, shuffled_table
     from quanvex.workflows.check import Check, check
 
     done = check(
@@ -159,8 +160,8 @@ def check(
     if not isinstance(done, Check):
         say(f"Would take {done}.")
         return
-    show_table(done.shuffled)
-    show_table(done.planted)
+    show_table(shuffled_table(done.result))
+    show_table(planted_table(done.result))
     say(f"Would this study say no to noise? {done.result.on_noise}")
     say(f"Would it say yes to a real effect? {done.result.on_an_effect}")
     say(f"Page: {done.page}" if report else f"Results: {done.page.with_suffix('.json')}")
@@ -190,7 +191,7 @@ def search(
 
     Example: quanvex search scans/ --model adaptive-hqcnn --set epochs=10 --out runs/search
     """
-    from quanvex.report.tables import best_trials
+    from quanvex.reporting.tables import best_trials
     from quanvex.workflows.search import search
 
     done = search(
@@ -274,9 +275,8 @@ def reproduce(
         return
     for difference in done.differences:
         say(difference)
-    show_table(done.headline)
-    if len(done.external):
-        show_table(done.external)
+    for table in done.tables.values():
+        show_table(table)
     differences = done.claims[DIFFERENCES]
     is_repeated = (differences == differences.shift()) & (differences != "")
     show_table(done.claims.assign(**{DIFFERENCES: differences.mask(is_repeated, "as above")}))

@@ -104,8 +104,9 @@ def evaluate(
 
     Example: quanvex evaluate runs/first other-hospital/ --noise --out runs/external
     """
-    from quanvex.report.backend import backend_sentences
-    from quanvex.report.robustness import robustness_sentences
+    from quanvex.reporting.backend import backend_sentences, backend_table
+    from quanvex.reporting.evaluation import scores_table, sweep_table
+    from quanvex.reporting.robustness import robustness_sentences, robustness_table
     from quanvex.workflows.evaluate import evaluate
 
     if noise and sweep:
@@ -137,15 +138,21 @@ def evaluate(
     if isinstance(done, str):
         say(done)
         return
-    for table in (done.table, done.sweep, done.robustness, done.backend):
+    result = done.result
+    for table in (
+        scores_table(result),
+        sweep_table(result),
+        robustness_table(result.robustness),
+        backend_table(result.backend),
+    ):
         if not table.empty:
             show_table(table)
-    show_subgroups(done.result.subgroups, done.result.by, done.result.classes, done.result.positive)
-    findings = [*backend_sentences(done.result.backend), *robustness_sentences(done.result.robustness)]
-    for note in [*findings, *done.result.notes]:
+    show_subgroups(result.subgroups, result.by, result.classes, result.positive)
+    findings = [*backend_sentences(result.backend), *robustness_sentences(result.robustness)]
+    for note in [*findings, *result.notes]:
         say(note)
-    how = ", each by the fold that held it out" if done.result.held_out else ""
-    say(f"Scored {done.result.scored:,} samples{how}. Page: {done.page}")
+    how = ", each by the fold that held it out" if result.held_out else ""
+    say(f"Scored {result.scored:,} samples{how}. Page: {done.page}")
 
 
 def export(

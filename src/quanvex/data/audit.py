@@ -46,14 +46,14 @@ class Audit:
         """Count images, patients, groups and images per supplied split, for each class and for all."""
         parts = sorted(set(self.images["part"]) - {""})
 
-        def row(name: str, images: pd.DataFrame) -> dict[str, str]:
+        def row(name: str, images: pd.DataFrame) -> dict[str, str | int]:
             numbers = {"Images": len(images)}
             if self.dataset.reading.unit == "volume":
                 numbers["Volumes"] = images["sample"].nunique()
             numbers["Patients"] = len(set(images["patient"]) - {""})
             numbers["Groups"] = images["group"].nunique()
             numbers |= {part: int((images["part"] == part).sum()) for part in parts}
-            return {"Class": name} | {title: f"{number:,}" for title, number in numbers.items()}
+            return {"Class": name, **numbers}
 
         rows = [row(label, self.images[self.images["label"] == label]) for label in self.readable.classes]
         return pd.DataFrame([*rows, row("All", self.images)])

@@ -9,6 +9,7 @@ import pandas as pd
 from quanvex.data.bags import Bags
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import one_spelling
+from quanvex.data.intake import Exclusion
 from quanvex.data.labels import class_key
 from quanvex.data.reading import Unit
 from quanvex.data.samples import Samples, in_step
@@ -82,6 +83,8 @@ def as_cases(dataset: Dataset, *, skip: bool) -> Samples:
     if incomplete:
         note = f"{len(incomplete):,} cases that lack a modality were left out."
         dataset = dataset.remarking(note, f"Left out: {listing(incomplete, 200)}.")
+        paired = sum(len(rows) for case in whole.values() for rows in case)
+        dataset = dataset.counting(Exclusion(len(images) - paired, "images whose case lacks a modality"))
     return _fused(dataset, modalities, list(whole.values()))
 
 
@@ -111,7 +114,9 @@ def as_modalities(datasets: Sequence[Dataset], names: Sequence[str]) -> Dataset:
     hints = tuple(f"{name}: {hint}" for name, dataset in named.items() for hint in dataset.hints)
     windows = {name: dataset.reading.window for name, dataset in named.items()}
     reading = datasets[0].reading.with_windows(windows)
-    return Dataset(images, np.concatenate([dataset.thumbnails for dataset in datasets]), reading, notes, hints)
+    thumbnails = np.concatenate([dataset.thumbnails for dataset in datasets])
+    exclusions = tuple(exclusion for dataset in datasets for exclusion in dataset.exclusions)
+    return Dataset(images, thumbnails, reading, notes, hints, exclusions=exclusions)
 
 
 def unpaired(dataset: Dataset) -> bool:

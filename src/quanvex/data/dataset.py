@@ -9,6 +9,7 @@ import pandas as pd
 
 from quanvex.data.entries import natural_order
 from quanvex.data.headings import Table
+from quanvex.data.intake import Exclusion
 from quanvex.data.labelling import Labelling
 from quanvex.data.reading import Reading
 from quanvex.data.survey import OK
@@ -85,6 +86,7 @@ class Dataset(LabelledRows):
     root: Path = Path()  # the folder that the images' names start from
     label_tables: dict[str, Table] = field(default_factory=dict)  # that they were read from, as in `Listing`
     labelling: Labelling = field(default_factory=Labelling)
+    exclusions: tuple[Exclusion, ...] = ()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -113,7 +115,12 @@ class Dataset(LabelledRows):
     def of_modality(self, modality: str) -> "Dataset":
         """Return the data set of this modality's images."""
         images = self.only((self.images["modality"] == modality).to_numpy())
+        images = images.counting(Exclusion(len(self) - len(images), "images of other modalities"))
         return replace(images, reading=self.reading.of_modality(modality))
+
+    def counting(self, exclusion: Exclusion) -> "Dataset":
+        """Return the data set with a record of further images that were left out."""
+        return replace(self, exclusions=(*self.exclusions, exclusion))
 
     def remarking(self, note: str, hint: str | None = None) -> "Dataset":
         """Return the data set with one more note, and perhaps one more hint."""
@@ -140,4 +147,5 @@ class Dataset(LabelledRows):
         if not (skip and good.any()):
             advice = "Repair them, or leave them out with --skip-unreadable." if good.any() else "No image is left."
             raise QuanvexError(f"{len(bad):,} of {len(self):,} images cannot be read:\n{lines}\n{advice}")
-        return self.only(good).remarking(f"{len(bad):,} unreadable images were left out.", f"Left out:\n{lines}")
+        kept = self.only(good).counting(Exclusion(len(bad), "images that cannot be read"))
+        return kept.remarking(f"{len(bad):,} unreadable images were left out.", f"Left out:\n{lines}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from quanvex.data.intake import Exclusion
 from quanvex.data.labelling import Labelling
 from quanvex.errors import listing
 
@@ -45,15 +46,17 @@ class Listing:
     notes: list[str] = field(default_factory=list)  # safe to pass on: they name no file and no patient
     hints: list[str] = field(default_factory=list)  # for the researcher alone
     omissions: list[str] = field(default_factory=list)  # for the researcher alone: files that are no samples
+    exclusions: list[Exclusion] = field(default_factory=list)
     slice_column: str = ""  # the heading of an unused column that seems to pick slices
     root: Path = field(default_factory=Path)  # the folder that the entries' names start from
     tables: dict[str, Any] = field(default_factory=dict)  # each `Table` that was read, by how its origins begin
     labelling: Labelling = field(default_factory=Labelling)  # as it was applied
 
     def left_out(self, what: str, names: Iterable[object]) -> None:
-        """Tell the researcher of files that are no samples, if there are any."""
+        """Count files that are no samples, and tell the researcher of them if there are any."""
         ordered = sorted(map(str, names))
         if ordered:
+            self.exclusions.append(Exclusion(len(ordered), f"files that {what}"))
             self.omissions.append(f"Left out {len(ordered):,} files that {what}: {listing(ordered, 3)}.")
 
 

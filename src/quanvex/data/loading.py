@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self, cast
 
 import pandas as pd
@@ -13,6 +12,7 @@ from quanvex.data.by_products import by_products, left_out_note
 from quanvex.data.dataset import Dataset
 from quanvex.data.entries import Listing, natural_order, one_spelling, tidy
 from quanvex.data.groups import codes, copy_sets, groups, joined
+from quanvex.data.intake import Exclusion
 from quanvex.data.labelling import Labelling
 from quanvex.data.labels import settle_labels
 from quanvex.data.patients import NO_PATTERN, assign_patients, further_ties
@@ -104,15 +104,23 @@ def load_dataset(
     thumbnails, images["status"], is_blank = read_thumbnails(images, reading, reporter)
     if reading.unit != "image" and (blank := blank_slices(images, is_blank)).any():
         source.notes.append(f"{blank.sum():,} blank images were left out.")
+        source.exclusions.append(Exclusion(blank.sum(), "blank images"))
         images, thumbnails = images[~blank].reset_index(drop=True), thumbnails[~blank[images["has_thumbnail"]]]
     images["copy"] = copy_sets(images, thumbnails)
     images["group"] = groups(images)
     images["family"] = joined(
         [images["group"].to_numpy(), families(images["patient"]), codes(roboflow_sources(images))]
     )
-    hints = (*source.omissions, *source.hints)
     dataset = Dataset(
-        images, thumbnails, reading, tuple(source.notes), hints, source.root.absolute(), source.tables, source.labelling
+        images,
+        thumbnails,
+        reading,
+        notes=tuple(source.notes),
+        hints=(*source.omissions, *source.hints),
+        root=source.root.absolute(),
+        label_tables=source.tables,
+        labelling=source.labelling,
+        exclusions=tuple(source.exclusions),
     )
     return dataset if dataset.supplies_folds else dataset.by_family()
 
@@ -149,7 +157,7 @@ def _labelled_scans(
     images["label"], respelled = settle_labels(images, classes)
     source.hints += respelled
     if labelled:
-        images = _only_labelled(images, source.root, source.hints)
+        images = _only_labelled(images, source)
     return _without_repeats(images)
 
 
@@ -239,15 +247,16 @@ def require_ct(dataset: Dataset, window: Window | None) -> None:
         )
 
 
-def _only_labelled(images: pd.DataFrame, data: Path, hints: list[str]) -> pd.DataFrame:
+def _only_labelled(images: pd.DataFrame, source: Listing) -> pd.DataFrame:
     loose = (images["label"] == "") & (images["status"] == OK)
     if loose.any() and (loose.all() or (images["split"][loose] != "").any()):
         raise QuanvexError(
-            f"In {data}, {listing(images['image'][loose], 3)} cannot be given a class. Put images into one subfolder "
-            "per class, or give a table with the columns image and label (in a folder, call it labels.csv)."
+            f"In {source.root}, {listing(images['image'][loose], 3)} cannot be given a class. Put images into one "
+            "subfolder per class, or give a table with the columns image and label (in a folder, call it labels.csv)."
         )
     if loose.any():
-        hints.append(f"Left out, since they lie outside the class folders: {listing(images['image'][loose])}.")
+        source.hints.append(f"Left out, since they lie outside the class folders: {listing(images['image'][loose])}.")
+        source.exclusions.append(Exclusion(loose.sum(), "images outside the class folders"))
     return images[~loose].reset_index(drop=True)
 
 

@@ -150,6 +150,7 @@ def _read_split_tables(root: Path, splits: dict[Path, str], labelling: Labelling
         for mine, theirs in [(joined.notes, part.notes), (joined.hints, part.hints)]:
             mine += [line for line in theirs if line not in mine]
         joined.omissions += part.omissions
+        joined.exclusions += part.exclusions
         joined.tables |= part.tables
         joined.labelling, joined.slice_column = part.labelling, joined.slice_column or part.slice_column
     return joined

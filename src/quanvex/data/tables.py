@@ -20,6 +20,7 @@ from quanvex.data.findings import (
     with_rows_joined,
 )
 from quanvex.data.headings import Table, plain
+from quanvex.data.intake import Exclusion
 from quanvex.data.labelling import Labelling
 from quanvex.data.labels import class_key
 from quanvex.data.locate import Locator
@@ -86,7 +87,9 @@ def _pick_finding(listed: Listing, found: LabelTable, labelling: Labelling, *, i
         return
     if labelling.is_finding and labelling.positive and class_key(finding) == class_key(labelling.positive):
         finding = labelling.positive
-    listed.entries, notes = against_the_rest(listed.entries, marks, finding, labelling.uncertain)
+    kept, notes = against_the_rest(listed.entries, marks, finding, labelling.uncertain)
+    listed.exclusions.append(Exclusion(len(listed.entries) - len(kept), "files in which the finding is uncertain"))
+    listed.entries = kept
     listed.notes += notes
     listed.labelling = listed.labelling.model_copy(update={"positive": finding, "is_finding": True})
 

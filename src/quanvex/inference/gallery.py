@@ -17,7 +17,7 @@ from quanvex.models.trust import is_trusted
 from quanvex.study.folder import RunFolder
 from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.training.instances import shares_of, telling_class
 
 _SHOWN = 12
@@ -61,7 +61,7 @@ class Gallery:
     explained: bool  # It is false if the model has code that this command was not given, and so did not run.
 
 
-def make_gallery(run: Run, experiment: ExperimentResult, samples: Samples) -> Gallery:
+def make_gallery(run: RunResult, experiment: ExperimentResult, samples: Samples) -> Gallery:
     """Pick a random sample in which the classes take turns, and the most confident mistakes."""
     model, held_out = experiment.model, run.held_out
     predictor = None
@@ -96,7 +96,7 @@ def make_gallery(run: Run, experiment: ExperimentResult, samples: Samples) -> Ga
     return Gallery(experiment.title, experiment.seeds[0], random_cases, mistaken, explained=predictor is not None)
 
 
-def _telling(run: Run, model: MemberResult, samples: Samples, place: int) -> TellingSlices | None:
+def _telling(run: RunResult, model: MemberResult, samples: Samples, place: int) -> TellingSlices | None:
     """Rank the images of the held-out sample at this place, if samples have several."""
     if model.instance_logits is None:
         return None

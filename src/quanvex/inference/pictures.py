@@ -23,6 +23,12 @@ def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return (1 - cover) * grey[..., None] + cover * colormaps["inferno"](0.2 + 0.75 * level)[..., :3]
 
 
+def colour_bar() -> np.ndarray:
+    """Return the colours that `overlay` gives a middle grey, from no heat to the most, as (16, 256, 3)."""
+    heat = np.tile(np.linspace(0, 1, _SIDE), (_SIDE, 1))
+    return overlay(np.full((1, _SIDE, _SIDE), 0.5), heat)[:16]
+
+
 def mosaic(channels: np.ndarray) -> np.ndarray:
     """Arrange (C, H, W) in rows of four, each stretched to its own range."""
     tiles = [np.pad(stretched(channel), 1, constant_values=1) for channel in channels]

@@ -24,7 +24,7 @@ from quanvex.progress import Reporter
 from quanvex.stats.predictions import Predictions
 from quanvex.study.folder import RunFolder
 from quanvex.study.member import rule_of
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.training.decisions import Rule
 
 OTHER_CLASS = "its class is not one of the model's"
@@ -70,7 +70,7 @@ class Scorer:
         if TRAINING_PATIENT in self.statuses:
             self.notes.append(_UNRELATED)
         self.notes += self.samples.dataset.notes
-        self._run: Run | None = None  # if its folds' held-out samples are scored
+        self._run: RunResult | None = None  # if its folds' held-out samples are scored
         self.are_unfamiliar = np.zeros(len(self.samples), bool)
         self.top_instances = self.samples.bags.starts.copy()
         # Under a paper's split, the test images that leak are left out, and any others are scored as new ones.
@@ -78,7 +78,7 @@ class Scorer:
         if OK in self.statuses and not by_fold:
             self._parts = [Piece(np.flatnonzero(self.scored), range(saved.folds))]
         elif run_samples is not None:
-            self._score_by_fold(Run.open(folder.path))
+            self._score_by_fold(RunResult.open(folder.path))
         else:
             advice = _UNRELATED if TRAINING_PATIENT in self.statuses else _HELD_OUT
             if dataset.reading.unit != saved.reading.unit:
@@ -102,7 +102,7 @@ class Scorer:
         """Count the samples that are not scored, by the reason."""
         return pd.Series(self.statuses)[~self.scored].value_counts().to_dict()
 
-    def _score_by_fold(self, run: Run) -> None:
+    def _score_by_fold(self, run: RunResult) -> None:
         self._run = run
         self._parts = [Piece(np.array(fold["test"]), [number]) for number, fold in enumerate(run.folds.values())]
         tested = np.isin(np.arange(len(self.samples)), run.held_out.index)

@@ -22,7 +22,7 @@ from quanvex.papers.findings import (
 from quanvex.papers.footprint import step_memory
 from quanvex.papers.judging import beats, beats_models, fewer_epochs, higher_over_seeds, in_one_run, reaches
 from quanvex.papers.paper import DataSummary, Features, Paper, Setup, SetupKey, TrainedSetups
-from quanvex.report import cells, diagnostics, figures, tables
+from quanvex.reporting import cells, diagnostics, figures, tables
 from quanvex.stats.comparison import ALPHA
 from quanvex.stats.seeds import wilcoxon
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import pandas as pd
 from matplotlib.figure import Figure
 
-from quanvex.report import cells
-from quanvex.report.cells import Cell
+from quanvex.reporting import cells
+from quanvex.reporting.cells import Cell
 from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from quanvex.papers.findings import FAILED, HELD, NOT_SHOWN, UNTESTED, WITHIN, Judgement
-from quanvex.report import cells
+from quanvex.reporting import cells
 from quanvex.stats.comparison import ALPHA, BETTER, LEAST_SEEDS, WORSE, Comparison, Contrast, compare, hardest, points
 from quanvex.stats.resampling import Interval
 from quanvex.stats.seeds import t_test, wilcoxon

@@ -42,14 +42,18 @@ def score_subgroups(predictions: Predictions, subgroups: pd.DataFrame, *, safe: 
     """
     scored = []
     for column, values in subgroups.items():
-        masks = {str(name): (values == name).to_numpy() for name in values.cat.categories}
-        masks = {name: mask for name, mask in masks.items() if mask.any()}
-        if safe:
-            masks = _with_small_ones_joined(masks, predictions.groups)
+        masks = masks_of(values, predictions.groups if safe else None)
         for name, mask in itertools.islice(masks.items(), None if safe else _MOST_LISTED):
             part = predictions.only(mask)
             scored.append(Subgroup(str(column), name, len(part.labels), int(part.groups.max()) + 1, score(part)))
     return scored
+
+
+def masks_of(values: pd.Series, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Return which samples each category has. With each sample's patient as `groups`, small categories are joined."""
+    masks = {str(name): (values == name).to_numpy() for name in values.cat.categories}
+    masks = {name: mask for name, mask in masks.items() if mask.any()}
+    return masks if groups is None else _with_small_ones_joined(masks, groups)
 
 
 def _with_small_ones_joined(masks: dict[str, np.ndarray], groups: np.ndarray) -> dict[str, np.ndarray]:

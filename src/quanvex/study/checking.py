@@ -12,7 +12,7 @@ from quanvex.stats.comparison import Comparison, points
 from quanvex.stats.resampling import Interval, interval
 from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.study.verdict import obstacle_to_a_verdict
 
 TEACHERS = 5
@@ -62,8 +62,8 @@ class Answer:
 class CheckResult:
     """One experiment's run on shuffled labels, and its run on each teacher's labels."""
 
-    shuffled: Run
-    planted: list[Run]
+    shuffled: RunResult
+    planted: list[RunResult]
 
     @property
     def title(self) -> str:

@@ -20,7 +20,7 @@ from quanvex.models.settings import titled
 from quanvex.stats.predictions import Predictions
 from quanvex.study.folder import RunFolder
 from quanvex.study.member import ScoredModel
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 
 _ROLES: dict[str, Role] = {"classical": "twin", "separable": "ablation", "random": "ablation"}
 
@@ -41,7 +41,7 @@ class Contender:
     model: tuple[str, str]
     source: str
     table: PredictionTable
-    run: Run | None = None
+    run: RunResult | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def read_contenders(
     for name, given in sources.items():
         run = None
         if isinstance(given, Path) and given.is_dir():
-            run = Run.open(given)
+            run = RunResult.open(given)
             source = TableSource.of(_predictions_of(run, samples), str(given))
         elif isinstance(given, Path) and not given.is_file():
             raise QuanvexError(f"{given} does not exist. Give a table of predictions, or a run.")
@@ -208,7 +208,7 @@ class _Aligned:
             )
         return f"{found} Unless those were left out of training, its scores are too high.", None
 
-    def _leaking_in_run(self, run: Run) -> int:
+    def _leaking_in_run(self, run: RunResult) -> int:
         """Count a run's test images that this data set groups with an image that their fold learned from."""
         rows = _rows_of_samples(run, self._samples)
         groups = self._dataset.groups[rows]
@@ -255,11 +255,11 @@ def _role(contender: Contender, first: Contender) -> Role:
     return "baseline"
 
 
-def _is_run_on(run: Run, samples: Samples) -> bool:
+def _is_run_on(run: RunResult, samples: Samples) -> bool:
     return RunFolder(run.path).holds(samples)
 
 
-def _rows_of_samples(run: Run, samples: Samples) -> np.ndarray:
+def _rows_of_samples(run: RunResult, samples: Samples) -> np.ndarray:
     """Return the data's row for each of a run's samples. Its very data may have been renamed since."""
     if _is_run_on(run, samples):
         return np.arange(len(samples))
@@ -272,7 +272,7 @@ def _rows_of_samples(run: Run, samples: Samples) -> np.ndarray:
     return np.array(ImageFinder(samples.as_dataset(), str(run.path)).rows(run.samples["image"]))
 
 
-def _predictions_of(run: Run, samples: Samples) -> pd.DataFrame:
+def _predictions_of(run: RunResult, samples: Samples) -> pd.DataFrame:
     """Return the run's predictions under the names that its samples have in the data."""
     table, names = run.predictions, samples.table["image"].to_numpy()[_rows_of_samples(run, samples)]
     return table.assign(image=np.tile(names[run.held_out.index], len(table) // len(run.held_out)))

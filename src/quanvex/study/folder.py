@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from quanvex.arrays import load_arrays, save_arrays
+from quanvex.data.intake import Intake
 from quanvex.data.samples import Samples
 from quanvex.data.splits import Splits
 from quanvex.errors import QuanvexError
@@ -77,6 +78,7 @@ class RunFolder:
         self, samples: Samples, splits: Splits, protocol: str, notes: list[Note], audit: list[Note]
     ) -> Manifest:
         """Return the manifest that a new run on these samples and splits would start with."""
+        intake = Intake.of(len(np.unique(samples.image_numbers)), samples.dataset.exclusions)
         return Manifest(
             data=self.fingerprint_of(samples),
             splits=splits.fingerprint,
@@ -88,7 +90,8 @@ class RunFolder:
             audit=audit,
             stand_ins=samples.stand_ins,
             labelling=samples.dataset.labelling,
-            images=None if samples.reading.unit == "image" else len(np.unique(samples.image_numbers)),
+            images=None if samples.reading.unit == "image" else intake.used,
+            intake=intake,
             versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         )
 

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from quanvex.data.intake import Intake
 from quanvex.data.labelling import Labelling
 from quanvex.data.reading import Reading
 from quanvex.models import migrate
@@ -32,6 +33,7 @@ class Experiment(BaseModel):
     recipe: str  # its name, or the one that the user gave the experiment
     variant: str
     is_named: bool = False  # by the user
+    named_from: str | None = None  # the recipe's own name, if the user gave another
     settings: dict[str, str]  # as a user would type them
     setting_values: dict[str, JsonValue]
     methods: str  # sentences about the architecture
@@ -59,7 +61,8 @@ class Experiment(BaseModel):
     def named(self, name: str, variant: str) -> "Experiment":
         """Return the experiment under a name of the user's."""
         members = [self.members[0].model_copy(update={"name": name}), *self.members[1:]]
-        return self.model_copy(update={"recipe": name, "variant": variant, "is_named": True, "members": members})
+        names = {"recipe": name, "is_named": True, "named_from": self.named_from or self.recipe}
+        return self.model_copy(update={**names, "variant": variant, "members": members})
 
     def label_of(self, member: Member) -> str:
         return label_of(self.recipe, member)
@@ -91,6 +94,7 @@ class Manifest(BaseModel):
     labelling: Labelling = Labelling()
     by: list[str] = []  # the columns of the subgroups
     images: int | None = None  # their number, if a sample may have several
+    intake: Intake | None = None  # Runs before format 7 have no record of it.
     experiments: list[Experiment] = []
 
     def with_experiment(self, experiment: Experiment) -> "Manifest":

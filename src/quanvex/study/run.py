@@ -4,11 +4,12 @@ import functools
 import os
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from quanvex.data.intake import Intake
 from quanvex.data.labelling import Labelling
 from quanvex.data.positive import find_positive
 from quanvex.data.reading import Reading
@@ -18,9 +19,7 @@ from quanvex.models.saved import FORMAT, SavedModel
 from quanvex.models.settings import titled
 from quanvex.nn import Backbone
 from quanvex.notes import Note
-from quanvex.stats.comparison import BETTER, WORSE, Comparison, points
 from quanvex.stats.predictions import Predictions
-from quanvex.stats.resampling import Scores
 from quanvex.study.folder import RunFolder
 from quanvex.study.learning_curve import LearningCurve, learning_curves
 from quanvex.study.manifest import INSTANCE_LOGITS, Experiment, StoredMember
@@ -32,31 +31,8 @@ from quanvex.training.learner import Epoch
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    """One data set and its splits, with the results of every experiment on them. `qx.train` returns one.
-
-    Attributes:
-        path: The run folder.
-        experiments: The results of each recipe and variant.
-        classes: The names of the classes.
-        positive: The class to detect, if the user named it or the names settle it.
-        margin: The difference in balanced accuracy, as a share, within which two models are equivalent.
-        protocol: "honest", or "paper" for a paper's split by image.
-        split_method: How the splits were made, in words.
-        notes: Remarks on the data and the splits.
-        audit: What the audit of the data found.
-        samples: The columns `image`, `patient`, `label` and `group` of every sample.
-        by: The columns by whose subgroups each member is scored, as its `subgroups`.
-        folds: For each fold by its name, the rows of `samples` in "train", "val" and "test".
-
-    Examples:
-        >>> import quanvex as qx
-        >>> run = qx.Run.open("runs/first")
-        >>> run.classes
-        ['clear', 'ring', 'solid']
-        >>> run.predictions["model"].unique().tolist()
-        ['hqcnn', 'hqcnn:classical', 'hqcnn:separable', 'hqcnn:linear']
-    """
+class RunResult:
+    """One data set and its splits, with the results of every experiment on them. `qx.Run` describes its fields."""
 
     path: Path
     experiments: list[ExperimentResult]
@@ -73,6 +49,8 @@ class Run:
     reading: Reading
     labelling: Labelling
     by: list[str]
+    subgroup_table: pd.DataFrame  # each sample's subgroups, in a column for each of `by`
+    intake: Intake | None  # Runs before format 7 have no record of it.
     images: int | None  # their number, if a sample may have several
     data_fingerprint: str
     splits_fingerprint: str
@@ -80,7 +58,7 @@ class Run:
     seconds: float | None = None  # that the command which returned it took, up to its pages
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Run":
+    def open(cls, path: str | os.PathLike[str]) -> Self:
         """Read the results in a folder that `train` has written. It runs no code of the run's author."""
         folder = RunFolder(Path(path).expanduser())
         manifest = folder.read()
@@ -88,7 +66,8 @@ class Run:
             raise QuanvexError(f"No model has finished in {folder.path}. Run its training command again.")
         samples, folds = folder.samples.load()
         held_out = _held_out(samples, folds)
-        subgroups = folder.samples.subgroups().reindex(held_out.index)
+        subgroup_table = folder.samples.subgroups()
+        subgroups = subgroup_table.reindex(held_out.index)
         members = [
             [_read_member(folder, experiment, member, held_out, subgroups) for member in experiment.members]
             for experiment in manifest.experiments
@@ -101,6 +80,7 @@ class Run:
         experiments = [
             ExperimentResult(
                 recipe=experiment.recipe,
+                recipe_name=experiment.named_from or experiment.recipe,
                 variant=experiment.variant,
                 settings=experiment.settings,
                 setting_values=experiment.setting_values,
@@ -130,6 +110,8 @@ class Run:
             reading=manifest.reading,
             labelling=manifest.labelling,
             by=manifest.by,
+            subgroup_table=subgroup_table,
+            intake=manifest.intake,
             images=manifest.images,
             data_fingerprint=manifest.data,
             splits_fingerprint=manifest.splits,
@@ -180,25 +162,6 @@ class Run:
     def learning_curves(self) -> list[LearningCurve]:
         """Return a curve for each model that was trained on several shares of the training patients."""
         return learning_curves(self.experiments)
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """Return the table of scores that the command line prints, as text."""
-        rows = []
-        tested = {id(baseline.predictions) for experiment in self.experiments for baseline in experiment.baselines}
-        for experiment in self.experiments:
-            if id(experiment.model.predictions) in tested:  # It is listed with each model that was tested against it.
-                continue
-            for member in [experiment.model, *experiment.rivals]:
-                comparison = experiment.comparisons.get(member.name)
-                row = {
-                    "Model": member.label if comparison else experiment.title,
-                    "Role": member.role,
-                    **scores_as_text(member.scores),
-                    "Against the quantum model": from_the_control(comparison) if comparison else "",
-                }
-                rows.append(row)
-        return pd.DataFrame(rows)
 
     @functools.cached_property
     def predictions(self) -> pd.DataFrame:
@@ -278,25 +241,6 @@ class Run:
             threshold=member.rule.threshold,
             weight_files=member.weight_files,
         )
-
-    def __repr__(self) -> str:
-        place = f"Report: {self.report}" if self.report.exists() else f"Run: {self.path}"
-        return f"{self.table.to_string(index=False)}\n{place}"
-
-
-def scores_as_text(scores: Scores) -> dict[str, str]:
-    """Return the scores that the command line prints, by their headings."""
-    return {
-        "Accuracy": f"{scores.accuracy.value:.1%}",
-        "AUC": "undefined" if scores.auc.value is None else f"{scores.auc.value:.3f}",
-        "Balanced accuracy (95%)": scores.balanced_accuracy.text(percent=True),
-    }
-
-
-def from_the_control(comparison: Comparison) -> str:
-    """Say how a control did against the quantum model, which is the reverse of what the comparison holds."""
-    verdict = {BETTER: WORSE, WORSE: BETTER}.get(comparison.verdict, comparison.verdict)
-    return f"{verdict if comparison.judged else 'no verdict'} ({points(-comparison.difference)})"
 
 
 def _baselines_for(

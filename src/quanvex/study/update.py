@@ -33,12 +33,12 @@ from quanvex.study.folder import PAGES, RESULTS, RunFolder
 from quanvex.study.manifest import Experiment, Manifest
 from quanvex.study.probes import Probes
 from quanvex.study.results import ExperimentResult
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.study.schedule import PendingTasks, as_stored, finished, pending_tasks
 from quanvex.study.tasks import FeatureTask
 from quanvex.study.workspace import Workspace
 
-WritePages = Callable[[Run, Samples], None]
+WritePages = Callable[[RunResult, Samples], None]
 
 
 def samples_for(recipe: type[Recipe], dataset: Dataset, *, skip: bool) -> Samples:
@@ -140,7 +140,9 @@ class RunUpdate:
                 folder.start(self._fresh)
             yield
 
-    def apply(self, executor: Executor, reporter: Reporter, started: float, write_pages: WritePages | None) -> Run:
+    def apply(
+        self, executor: Executor, reporter: Reporter, started: float, write_pages: WritePages | None
+    ) -> RunResult:
         """Train what is missing, and write the results. The pages come last, so that a fault in one loses nothing."""
         workspace, folder = self.workspace, self.workspace.folder
         with folder.locked():
@@ -172,7 +174,7 @@ class RunUpdate:
                     write_pages(run, workspace.samples)
             return run
 
-    def result_of(self, experiment: Experiment, run: Run) -> ExperimentResult:
+    def result_of(self, experiment: Experiment, run: RunResult) -> ExperimentResult:
         """Find one of `experiments` in the finished run, where it may have been stored under an earlier name."""
         stored = as_stored(self.workspace.folder.read(), experiment)
         return next(
@@ -278,15 +280,15 @@ def _split(
     return samples, honest_splits(samples, folds)
 
 
-def _write_index(folder: RunFolder, started: float) -> Run:
+def _write_index(folder: RunFolder, started: float) -> RunResult:
     """Write the list of the saved models, and return the run."""
-    run = Run.open(folder.path)
+    run = RunResult.open(folder.path)
     models = [run.saved_model(experiment, member) for experiment in run.experiments for member in experiment.members]
     index = {"format": FORMAT, "models": [model.model_dump(mode="json") for model in models]}
     write(folder.models / INDEX, as_json(index))
     return replace(run, seconds=time.perf_counter() - started)
 
 
-def _write_results(folder: RunFolder, run: Run) -> None:
+def _write_results(folder: RunFolder, run: RunResult) -> None:
     folder.outputs.write("predictions.csv", as_csv(run.predictions))
     folder.outputs.write("results.json", as_json(run.results))

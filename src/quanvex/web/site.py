@@ -13,10 +13,10 @@ from quanvex.files import as_json, digest
 from quanvex.inference.compact import Compaction
 from quanvex.models.saved import SavedModel
 from quanvex.models.settings import titled
-from quanvex.report import sentences, tables
-from quanvex.report.html import render
+from quanvex.reporting import sentences, tables
+from quanvex.reporting.html import render
 from quanvex.stats.resampling import score
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.web import INDEX
 
 _STATIC = ("app.js", "resize.js", "worker.js", "style.css")
@@ -37,7 +37,7 @@ def require_suits_a_page(saved: SavedModel) -> None:
 
 
 def site_files(
-    run: Run, saved: SavedModel, graph: bytes, about: Mapping[str, Any], compaction: Compaction | None
+    run: RunResult, saved: SavedModel, graph: bytes, about: Mapping[str, Any], compaction: Compaction | None
 ) -> dict[str, bytes]:
     """Return the content of each file but the runtime's and the service worker's. `about` is the graph's metadata."""
     (member,) = [

@@ -15,11 +15,11 @@ from quanvex.inference.model import load
 from quanvex.inference.scoring import labels_of_model
 from quanvex.papers import PAIR_TITLES, Features, Pair, Paper, Section
 from quanvex.progress import Reporter
-from quanvex.report import tables
+from quanvex.reporting import tables
 from quanvex.stats.resampling import Scores
 from quanvex.study.request import PathText
 from quanvex.study.results import ExperimentResult
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.workflows.evaluate import evaluate
 
 
@@ -60,15 +60,15 @@ class ExternalCohort:
                 ).result
                 if member is experiment.model:
                     scores[protocol] = result.metrics
-                cells = tables.score_cells(result.metrics, ["accuracy", "balanced_accuracy", "auc"])
-                rows.append({"Model": member.label, "Trained": title, "Samples": f"{result.scored:,}", **cells})
+                scores_shown = tables.score_cells(result.metrics, ["accuracy", "balanced_accuracy", "auc"])
+                rows.append({"Model": member.label, "Trained": title, "Samples": result.scored, **scores_shown})
                 notes += result.notes
         text = " ".join(["Each model is that of the first seed, and is not calibrated again.", *dict.fromkeys(notes)])
         return scores, Section("On the external cohort", text, {"external": pd.DataFrame(rows)})
 
 
 @torch.no_grad()
-def training_features(run: Run, experiment: ExperimentResult, dataset: Dataset, count: int) -> Features:
+def training_features(run: RunResult, experiment: ExperimentResult, dataset: Dataset, count: int) -> Features:
     """Return what the first fold's model of one branch makes of up to `count` of its training samples."""
     model, samples = load(run.path, model=experiment.model.label, variant=experiment.variant), Samples.of(dataset)
     rows = np.random.default_rng(0).permutation(next(iter(run.folds.values()))["train"])[:count]

@@ -18,8 +18,8 @@ from quanvex.models.controls import Member, is_front_end_alone
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
-from quanvex.report.cells import as_text
-from quanvex.report.check import check_page, planted_table, shuffled_table
+from quanvex.reporting.cells import as_frame
+from quanvex.reporting.check import check_page, planted_table, shuffled_table
 from quanvex.study.checking import TEACHERS, CheckResult
 from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
@@ -60,13 +60,13 @@ class Check:
 
     @property
     def shuffled(self) -> pd.DataFrame:
-        """Return each member's score on shuffled labels, as text."""
-        return as_text(shuffled_table(self.result))
+        """Return each member's score on shuffled labels, as numbers."""
+        return as_frame(shuffled_table(self.result))
 
     @property
     def planted(self) -> pd.DataFrame:
-        """Return the scores and the verdict on each teacher's labels, as text."""
-        return as_text(planted_table(self.result))
+        """Return the scores and the verdict on each teacher's labels, as numbers."""
+        return as_frame(planted_table(self.result))
 
 
 def check(

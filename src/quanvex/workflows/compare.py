@@ -18,16 +18,18 @@ from quanvex.files import as_json, claim_folder, require_claimable
 from quanvex.images.intensity import Window
 from quanvex.notes import Note, NoteKind
 from quanvex.outputs import Outputs
-from quanvex.report import figures
-from quanvex.report.compared import ComparisonResult, comparison_sheet
-from quanvex.report.exports import export
+from quanvex.reporting import figures
+from quanvex.reporting.compared import ComparisonResult, comparison_sheet
+from quanvex.reporting.exports import export
+from quanvex.reporting.summary import SummaryRow, in_brief, in_full
 from quanvex.stats.comparison import MARGIN, Comparison
 from quanvex.study.contenders import Contender, line_up, read_contenders
 from quanvex.study.request import PathText, checked_margin, checked_name
-from quanvex.study.run import Run, from_the_control, scores_as_text
+from quanvex.study.run import RunResult
 from quanvex.workflows.dataset import dataset
 
-Predicted: TypeAlias = PathText | pd.DataFrame | Run
+Predicted: TypeAlias = PathText | pd.DataFrame | RunResult
+_AGAINST = "Against the first"
 _MARK = ".quanvex-compare"
 _EXPORTS = "report/"
 
@@ -56,17 +58,22 @@ class Compared:
 
     @property
     def table(self) -> pd.DataFrame:
-        """Return the table of scores that the command line prints, as text."""
-        rows = []
-        for model in self.result.field.models:
-            test = self.comparisons.get(model.name)
-            against = from_the_control(test) if test else ""
-            rows.append({"Model": model.name, **scores_as_text(model.scores), "Against the first": against})
-        return pd.DataFrame(rows)
+        """Return each model's scores with their intervals, and its test against the first, as numbers."""
+        return in_full(self._rows, _AGAINST)
+
+    @property
+    def brief_table(self) -> pd.DataFrame:
+        """Return the table that the command line prints, as text."""
+        return in_brief(self._rows, _AGAINST)
+
+    @property
+    def _rows(self) -> list[SummaryRow]:
+        models = self.result.field.models
+        return [SummaryRow({"Model": model.name}, model.scores, self.comparisons.get(model.name)) for model in models]
 
     def __repr__(self) -> str:
         leaks = [f"The split of {name} leaks. {leak}" for name, leak in self.result.field.leaks.items()]
-        return "\n".join([self.table.to_string(index=False), *leaks, f"Report: {self.report}"])
+        return "\n".join([self.brief_table.to_string(index=False), *leaks, f"Report: {self.report}"])
 
 
 def compare(
@@ -195,7 +202,7 @@ def _telling_part(own: tuple[str, ...], others: list[tuple[str, ...]]) -> str:
 
 
 def _as_source(given: object) -> Path | pd.DataFrame:
-    if isinstance(given, Run):
+    if isinstance(given, RunResult):
         return given.path
     if isinstance(given, str | os.PathLike):
         return Path(given).expanduser()

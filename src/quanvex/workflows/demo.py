@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from quanvex.data.phantoms import draw_phantoms
-from quanvex.study.run import Run
+from quanvex.reporting.run import Run
 from quanvex.workflows.train import train
 
 SYNTHETIC = "These scans are synthetic phantoms, drawn for the demo. The scores say nothing about real patients."

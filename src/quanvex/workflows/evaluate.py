@@ -22,12 +22,12 @@ from quanvex.inference.scoring import Scorer
 from quanvex.inference.sweeps import Sweep, noisy_networks
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
-from quanvex.report.backend import backend_table, compiled_table
-from quanvex.report.cells import as_numbers, as_text
-from quanvex.report.evaluation import evaluation_page, scores_table, sweep_table
-from quanvex.report.html import OPENING
-from quanvex.report.robustness import robustness_table
-from quanvex.report.subgroups import subgroup_table
+from quanvex.reporting.backend import backend_table, compiled_table
+from quanvex.reporting.cells import as_frame, as_numbers
+from quanvex.reporting.evaluation import evaluation_page, scores_table, sweep_table
+from quanvex.reporting.html import OPENING
+from quanvex.reporting.robustness import robustness_table
+from quanvex.reporting.subgroups import subgroup_table
 from quanvex.study.request import PathText
 
 _MEASUREMENTS = "measurements.json"
@@ -66,28 +66,28 @@ class Evaluation:
 
     @property
     def table(self) -> pd.DataFrame:
-        """Return the scores, as text."""
-        return as_text(scores_table(self.result))
+        """Return the scores."""
+        return as_frame(scores_table(self.result))
 
     @property
     def subgroups(self) -> pd.DataFrame:
-        """Return the scores in each subgroup, as text. The table is empty without `by`."""
-        return as_text(subgroup_table(self.result.subgroups, self.result.classes, self.result.positive))
+        """Return the scores in each subgroup. The table is empty without `by`."""
+        return as_frame(subgroup_table(self.result.subgroups, self.result.classes, self.result.positive))
 
     @property
     def sweep(self) -> pd.DataFrame:
-        """Return the scores at each level of noise, as text. The table is empty without a sweep."""
-        return as_text(sweep_table(self.result))
+        """Return the scores at each level of noise. The table is empty without a sweep."""
+        return as_frame(sweep_table(self.result))
 
     @property
     def robustness(self) -> pd.DataFrame:
-        """Return each member's score at each level of a perturbation, as text. It is empty without `robustness`."""
-        return as_text(robustness_table(self.result.robustness))
+        """Return each member's score at each level of a perturbation. It is empty without `robustness`."""
+        return as_frame(robustness_table(self.result.robustness))
 
     @property
     def backend(self) -> pd.DataFrame:
-        """Return the scores without noise, on the backend and mitigated, as text. It is empty without a backend."""
-        return as_text(backend_table(self.result.backend))
+        """Return the scores without noise, on the backend and mitigated. It is empty without a backend."""
+        return as_frame(backend_table(self.result.backend))
 
 
 class EvaluateOptions(TypedDict):

@@ -15,7 +15,7 @@ from quanvex.models.compiled import Precision
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
 from quanvex.study.request import PathText
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.web import MARK
 from quanvex.web.runtime import runtime_files
 from quanvex.web.site import require_suits_a_page, site_files, with_service_worker
@@ -126,7 +126,7 @@ def _write_site(
 ) -> int:
     # The page does the refusing, since its heat map needs the probabilities of pictures that are partly covered.
     content, about = to_file(graph, trained, answer_all=True), metadata(trained.saved, graph.inputs)
-    site = site_files(Run.open(trained.run_folder.path), trained.saved, content, about, compaction)
+    site = site_files(RunResult.open(trained.run_folder.path), trained.saved, content, about, compaction)
     site = with_service_worker(site | {f"runtime/{name}": file for name, file in of_runtime.items()})
     outputs = Outputs(claim_folder(folder, MARK))
     for name, file in site.items():

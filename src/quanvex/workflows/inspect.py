@@ -16,8 +16,8 @@ from quanvex.files import as_csv
 from quanvex.images.intensity import Window
 from quanvex.outputs import Outputs
 from quanvex.progress import Reporter
-from quanvex.report.html import OPENING
-from quanvex.report.inspection import inspection_page
+from quanvex.reporting.html import OPENING
+from quanvex.reporting.inspection import inspection_page
 
 _COLUMNS = ["image", "label", "patient", "group", "status"]
 _MOST_REASONS = 20
@@ -30,7 +30,7 @@ class Inspection:
     Attributes:
         page: The file `inspect.html`.
         images: The content of `images.csv`.
-        counts: The images, patients and groups of each class, as text.
+        counts: The images, patients and groups of each class.
         findings: A sentence for each problem or remark. They may name files.
     """
 

@@ -1,6 +1,5 @@
 """Write a run's pages, rebuild its report from the stored results, or set several runs side by side."""
 
-import os
 import re
 from pathlib import Path
 
@@ -8,22 +7,25 @@ from quanvex.data.samples import Samples
 from quanvex.errors import QuanvexError
 from quanvex.files import claim_folder
 from quanvex.inference.gallery import make_gallery
+from quanvex.inference.pictures import colour_bar
 from quanvex.outputs import Outputs
-from quanvex.report import figures
-from quanvex.report.exports import export
-from quanvex.report.html import render
-from quanvex.report.learning_curve import curve_figure, curve_table
-from quanvex.report.page import MOST_SECTIONS, report_page
-from quanvex.report.sheets import make_sheet
-from quanvex.report.side_by_side import side_by_side
-from quanvex.report.subgroups import subgroup_table
+from quanvex.reporting import figures
+from quanvex.reporting.exports import export, supplement
+from quanvex.reporting.html import render
+from quanvex.reporting.learning_curve import curve_figure, curve_table
+from quanvex.reporting.page import MOST_SECTIONS, report_page
+from quanvex.reporting.references import bibtex, citations
+from quanvex.reporting.sheets import data_sheet, make_sheet
+from quanvex.reporting.side_by_side import side_by_side
+from quanvex.reporting.subgroups import subgroup_table
 from quanvex.stats.subgroups import score_subgroups
-from quanvex.study.run import Run
+from quanvex.study.request import PathText
+from quanvex.study.run import RunResult
 
 _NOT_IN_FILE_NAMES = re.compile(r"[^\w.+-]+")
 
 
-def write_pages(run: Run, samples: Samples) -> None:
+def write_pages(run: RunResult, samples: Samples) -> None:
     """Write `report.html`, and `cases.html`, which needs the images."""
     outputs = Outputs(run.path)
     outputs.write("report.html", report_page(run))
@@ -32,35 +34,54 @@ def write_pages(run: Run, samples: Samples) -> None:
         subgroup_table(score_subgroups(model.predictions, model.subgroup_table, safe=False), run.classes, run.positive)
         for model in (experiment.model for experiment in run.experiments[:MOST_SECTIONS])
     ]
-    page = render("cases.html", galleries=galleries, notes=run.notes, unit=run.unit, subgroups=subgroups)
+    of_run = {"notes": run.notes, "unit": run.unit, "classes": run.classes}
+    page = render("cases.html", galleries=galleries, subgroups=subgroups, colour_bar=colour_bar(), **of_run)
     outputs.write("cases.html", page)
 
 
-def report(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
-    """Write the page, and into `out` its tables (CSV, LaTeX), figures (SVG, PDF) and methods. Return the page.
+def report(*runs: RunResult | PathText, out: PathText | None = None) -> Path:
+    """Write a run's page again, with its tables and figures for a manuscript. Or set several runs side by side.
 
-    For one run, the page is its `report.html` and `out` is `RUN/report`. For several, both go to `comparison`, beside
-    the first run. Neither the images nor the recipes are needed.
+    Neither the images nor the recipes are needed. Each experiment gets a folder with its tables (CSV, LaTeX), figures
+    (SVG, PDF), methods paragraph, checklists and references, and `supplement.tex`, an article that holds them all.
+
+    Args:
+        *runs: One run or several, each as a `qx.Run` or as its folder.
+        out: The folder for those files. By default it is `RUN/report`, or for several runs `comparison` beside the
+            first.
+
+    Returns:
+        The page: the run's `report.html`, or `comparison.html` in `out`.
+
+    Examples:
+        >>> import quanvex as qx
+        >>> qx.report("runs/first").name
+        'report.html'
     """
+    folders = [run.path if isinstance(run, RunResult) else run for run in runs]
     paths = list(dict.fromkeys(Path(folder).expanduser().resolve() for folder in folders))
     if not paths:
         raise QuanvexError("Give at least one run.")
-    runs = [Run.open(path) for path in paths]
+    results = [RunResult.open(path) for path in paths]
     default = paths[0] / "report" if len(paths) == 1 else paths[0].with_name("comparison")
     exports = Outputs(claim_folder(default if out is None else Path(out).expanduser(), ".quanvex-report"))
     exports.require_unedited("**/*")
     with figures.style():
-        return _report_one(runs[0], exports) if len(runs) == 1 else _report_several(runs, exports)
+        return _report_one(results[0], exports) if len(results) == 1 else _report_several(results, exports)
 
 
-def _report_one(run: Run, exports: Outputs) -> Path:
+def _report_one(run: RunResult, exports: Outputs) -> Path:
     outputs = Outputs(run.path)
     outputs.require_replaceable("report.html")
     sheets = [make_sheet(run, experiment) for experiment in run.experiments]
     page = outputs.write("report.html", report_page(run, sheets))
+    data_tables, data_figures = data_sheet(run)
     for number, sheet in enumerate(sheets, start=1):
         folder = f"{number}-{_NOT_IN_FILE_NAMES.sub('-', sheet.experiment.recipe).rstrip('.')}/"
-        export(exports, sheet.tables, sheet.figures, folder)
+        tables, drawn = data_tables | sheet.tables, data_figures | sheet.figures
+        export(exports, tables, drawn, folder)
+        exports.write(f"{folder}references.bib", bibtex(citations(run, sheet.experiment)))
+        exports.write(f"{folder}supplement.tex", supplement(sheet.experiment.title, sheet.methods, list(tables), drawn))
         exports.write(f"{folder}methods.txt", f"{sheet.experiment.title}\n\n{sheet.methods}\n")
     for number, curve in enumerate(run.learning_curves, start=1):
         name = f"learning-curve-{number}"
@@ -68,7 +89,7 @@ def _report_one(run: Run, exports: Outputs) -> Path:
     return page
 
 
-def _report_several(runs: list[Run], exports: Outputs) -> Path:
+def _report_several(runs: list[RunResult], exports: Outputs) -> Path:
     by_name = {run.path.name: run for run in runs}
     if len(by_name) < len(runs):
         by_name = {f"{run.path.name} #{number}": run for number, run in enumerate(runs, start=1)}

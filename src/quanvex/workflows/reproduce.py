@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,16 @@ from quanvex.papers import Claim, DataSummary, Paper, Section, SetupKey, Trained
 from quanvex.papers.findings import claims_table
 from quanvex.progress import Reporter
 from quanvex.recipes.papers import PAPERS
-from quanvex.report import cells, figures
-from quanvex.report.exports import export
-from quanvex.report.html import render
-from quanvex.report.sentences import cautions
+from quanvex.reporting import cells, figures
+from quanvex.reporting.exports import export
+from quanvex.reporting.html import render
+from quanvex.reporting.sentences import cautions
 from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
 from quanvex.study.manifest import Experiment
 from quanvex.study.request import PathText, Request, checked_seeds, take_run_options
-from quanvex.study.run import Run
+from quanvex.study.run import RunResult
 from quanvex.study.update import Preflight, RunUpdate
 from quanvex.training.devices import check_device
 from quanvex.workflows.afterwards import ExternalCohort, training_features
@@ -42,19 +42,27 @@ class Reproduction:
 
     Attributes:
         page: The reproduction's `report.html`.
-        headline: Our scores beside the paper's, as text.
+        tables: The cells of `headline` and `external`, which print as on the page.
         claims: The verdict on each claim under each protocol, and what differs from the paper.
         differences: Sentences on how this run differs from the paper.
-        external: The scores on the external cohort, as text. The table is empty without one.
         obstacle: Why this run cannot test the claims. It is empty if it can.
     """
 
     page: Path
-    headline: pd.DataFrame
+    tables: dict[str, pd.DataFrame] = field(repr=False)
     claims: pd.DataFrame
     differences: list[str]
-    external: pd.DataFrame
     obstacle: str
+
+    @property
+    def headline(self) -> pd.DataFrame:
+        """Return our scores beside the paper's, as numbers."""
+        return cells.as_frame(self.tables["headline"])
+
+    @property
+    def external(self) -> pd.DataFrame:
+        """Return the scores on the external cohort, as numbers. The table is empty without one."""
+        return cells.as_frame(self.tables.get("external", pd.DataFrame()))
 
 
 def reproduce(
@@ -173,8 +181,8 @@ def reproduce(
         headline, *sections = study.sections(summary, trained)
         page = _write(Outputs(folder), study, [headline, *on_external, *sections], claims, differences, obstacle, runs)
     (table,) = headline.tables.values()
-    external_table = cells.as_text(on_external[0].tables["external"]) if on_external else pd.DataFrame()
-    return Reproduction(page, cells.as_text(table), claims_table(claims), differences, external_table, obstacle)
+    tables = {"headline": table, **(on_external[0].tables if on_external else {})}
+    return Reproduction(page, tables, claims_table(claims), differences, obstacle)
 
 
 def _add_once(update: RunUpdate, experiment: Experiment) -> Experiment:
@@ -216,7 +224,7 @@ def _write(
     claims: list[Claim],
     differences: list[str],
     obstacle: str,
-    runs: Mapping[str, Run],
+    runs: Mapping[str, RunResult],
 ) -> Path:
     tables = {name: table for section in sections for name, table in section.tables.items()}
     drawn = {name: figure for section in sections for name, figure in section.figures.items()}

@@ -20,7 +20,7 @@ from quanvex.models.recipe import Problem, names_a_file
 from quanvex.models.settings import with_settings
 from quanvex.progress import Reporter
 from quanvex.recipes import find_recipe
-from quanvex.report.search import search_page
+from quanvex.reporting.search import search_page
 from quanvex.study.breeding import POPULATION, Breeder, Trial
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder

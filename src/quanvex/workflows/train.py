@@ -19,14 +19,14 @@ from quanvex.images.intensity import Window
 from quanvex.models.settings import DEFAULT_VARIANT, plain_spelling
 from quanvex.progress import QUIET, Reporter
 from quanvex.recipes import find_recipe
-from quanvex.report import cells, tables
+from quanvex.reporting import cells, tables
+from quanvex.reporting.run import Run
 from quanvex.study.estimate import CostEstimate
 from quanvex.study.executors import Executor, checked_jobs, chosen_precision
 from quanvex.study.folder import RunFolder
 from quanvex.study.learning_curve import SHARE
 from quanvex.study.manifest import Experiment
 from quanvex.study.request import PathText, RecipeChoice, check_protocol, checked_seeds, read_request
-from quanvex.study.run import Run
 from quanvex.study.update import Preflight, RunUpdate
 from quanvex.training.devices import check_device
 from quanvex.workflows.dataset import fold_count
@@ -249,7 +249,7 @@ def train(
         preflight = Preflight([update], jobs)
     preflight.check(reporter)
     with Executor(jobs, cluster, reporter) as executor:
-        return update.apply(executor, reporter, started, write_pages if report else None)
+        return Run.of(update.apply(executor, reporter, started, write_pages if report else None))
 
 
 def _on_backend(experiment: Experiment, grids: Grids) -> Experiment:
@@ -280,4 +280,4 @@ def _dry_run(update: RunUpdate, preflight: Preflight) -> DryRun:
         fold.name: {"train": len(fold.train), "val": len(fold.val), "test": len(fold.test)} for fold in splits.folds
     }
     models = [experiment.label_of(member) for member in experiment.members]
-    return DryRun(splits.method, cells.as_text(tables.folds(sizes)), models, preflight.heads, preflight.estimate())
+    return DryRun(splits.method, cells.as_frame(tables.folds(sizes)), models, preflight.heads, preflight.estimate())
