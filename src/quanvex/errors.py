@@ -1,9 +1,15 @@
-"""The error that users are meant to read."""
+"""The error that users are meant to read, and the words for its messages."""
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
+
+_FLAGS = {"settings": "set", "columns": "column"}  # Other keywords have their own name as a flag.
+
+_is_command_line = False
 
 
 class QuanvexError(ValueError):
@@ -15,12 +21,40 @@ class QuanvexError(ValueError):
         ...     qx.load("nowhere")
         ... except qx.QuanvexError as error:
         ...     print(error)
-        nowhere holds no trained model. Give a folder that `quanvex train` has finished.
+        nowhere holds no trained model. Give a folder that `qx.train` has finished.
     """
 
 
 class DivergedError(QuanvexError):
     """These settings cannot be trained: the loss or a photonic state ran away. A search goes on to others."""
+
+
+@contextmanager
+def on_the_command_line() -> Iterator[None]:
+    """Let messages name flags and commands within this context. Outside it they name keywords and functions."""
+    global _is_command_line
+    _is_command_line = True
+    try:
+        yield
+    finally:
+        _is_command_line = False
+
+
+def option(keyword: str, value: Any = None) -> str:
+    """Write an option as the user would type it, such as `--unit image` or in Python `unit='image'`."""
+    if not _is_command_line:
+        return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
+    flag = f"--{_FLAGS.get(keyword, keyword).replace('_', '-')}"
+    if value is None or value is True:
+        return flag
+    if isinstance(value, Mapping):
+        return " ".join(f"{flag} {shlex.quote(f'{name}={item}')}" for name, item in value.items())
+    return f"{flag} {shlex.quote(str(value))}"
+
+
+def command(name: str) -> str:
+    """Name a command, or in Python the function that does its work."""
+    return f"`quanvex {name}`" if _is_command_line else f"`qx.{name}`"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> QuanvexError:

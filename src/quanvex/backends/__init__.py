@@ -10,7 +10,7 @@ from quanvex.backends.on_pennylane import pennylane_backend, pennylane_named
 from quanvex.backends.on_qiskit import QiskitBackend, qiskit_named
 from quanvex.circuits import Noise
 from quanvex.circuits.loading import variable_of_script
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.progress import Reporter
 
 __all__ = ["Backend", "QiskitBackend", "as_backend", "open_ledger"]
@@ -23,10 +23,11 @@ def open_ledger(backend: Any, shots: int | None, mitigate: object, folder: Path,
     if backend is None:
         if shots is not None:
             raise QuanvexError(
-                "--shots is for a --backend. To simulate shots, use --sweep shots=100 or --set shots=100."
+                f"{option('shots')} is for a {option('backend')}. To simulate shots, use "
+                f"{option('sweep', {'shots': 100})} or {option('settings', {'shots': 100})}."
             )
         if mitigate is not None:
-            raise QuanvexError("--mitigate is for a --backend.")
+            raise QuanvexError(f"{option('mitigate')} is for a {option('backend')}.")
         return None
     checked = Noise(shots=DEFAULT_SHOTS if shots is None else shots).shots
     assert checked is not None

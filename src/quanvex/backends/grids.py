@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from quanvex.backends.ledger import Ledger
 from quanvex.backends.measurements import Measurements
 from quanvex.backends.mitigation import ADAPT, NONE, TITLES
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, command, option
 from quanvex.files import digest
 from quanvex.models.layers import Layer
 from quanvex.models.measured import MeasuredGrid
@@ -26,7 +26,7 @@ class Grids:
             if not layer.is_a(Quanv2d) or layer.circuits[0].n_weights:
                 raise QuanvexError(
                     "Training on a backend takes a quanvolution without weights, as hqcnn has, which is measured once. "
-                    "Train this model without --backend, and give that to `quanvex evaluate`."
+                    f"Train this model without {option('backend')}, and give that to {command('evaluate')}."
                 )
             if layer.noise:
                 raise QuanvexError("A backend has its own noise. Leave out the settings for simulated noise and shots.")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quanvex.backends.base import Backend, LostJobError, Order, Readings
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import as_json, digest, private_folder, write
 from quanvex.progress import QUIET, Reporter
 
@@ -65,7 +65,7 @@ class Ledger:
             return
         warning = f"{self.describe(orders)} That backend is not local, and may charge for them."
         if not ((sys.stdin and sys.stdin.isatty()) or "ipykernel" in sys.modules):
-            raise QuanvexError(f"{warning} To send them, give --yes, or yes=True in Python.")
+            raise QuanvexError(f"{warning} To send them, give {option('yes', True)}.")
         if input(f"{warning} Send them? [y/N] ").strip().lower() not in ("y", "yes"):
             raise QuanvexError("Nothing was sent.")
 

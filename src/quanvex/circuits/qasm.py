@@ -9,7 +9,7 @@ from quanvex.circuits.angles import Angle, Call, Symbol
 from quanvex.circuits.base import AMPLITUDES, BaseCircuit, Gate
 from quanvex.circuits.observables import Probability
 from quanvex.circuits.qubit import Circuit
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 
 OPENING = "// Written by Quanvex"
 
@@ -94,7 +94,7 @@ def _filled_in(gate: Gate, numbers: dict[Symbol, float]) -> list[Gate]:
     kinds = {symbol.kind for angle in angles for symbol in angle.symbols}
     if "x" in kinds:
         raise QuanvexError(
-            "OpenQASM cannot load amplitudes from parameters. Give one row of inputs, with inputs=[...] or --inputs, "
+            f"OpenQASM cannot load amplitudes from parameters. Give one row of inputs, with {option('inputs')}, "
             "and they become RY and CX gates."
         )
     if kinds:

@@ -3,17 +3,18 @@
 import sys
 
 from quanvex.cli.commands import app
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, on_the_command_line
 from quanvex.machine import collect_garbage_rarely, keep_freed_memory
 
 
 def main() -> None:
     keep_freed_memory()
     collect_garbage_rarely()
-    try:
-        app()
-    except Exception as error:
-        sys.exit(f"Error: {_explain(error)}")
+    with on_the_command_line():
+        try:
+            app()
+        except Exception as error:
+            sys.exit(f"Error: {_explain(error)}")
 
 
 def _explain(error: Exception) -> str:

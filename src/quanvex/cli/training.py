@@ -11,13 +11,20 @@ from quanvex.cli.printing import say, show_run, show_table
 
 
 def demo(out: Annotated[Path, Option(help="The run folder.")] = Path("runs/demo")) -> None:
-    """Run a small study on synthetic scans, offline.
+    """See a planted leak caught and a circuit judged, on synthetic scans and offline.
 
     Example: quanvex demo
     """
-    from quanvex.workflows.demo import SYNTHETIC, demo
+    from quanvex.workflows.demo import PATIENTS, SYNTHETIC, demo
 
-    show_run(demo(out))
+    say(f"Drawing {PATIENTS} scans, and planting a leak: each is stored a second time, under another name.")
+    say("Training a quanvolutional network and three classical controls...")
+    done = demo(out.expanduser())
+    flattered, honest = (run.experiments[0].model.balanced_accuracy for run in (done.leaking, done.honest))
+    say(f"\n1. Split by image, as many papers do, the model scores {flattered:.1%}.")
+    say(f"2. Quanvex found {done.found} of the {PATIENTS} copies by their content, and kept each with its original.")
+    say(f"3. On scans that it has really never seen, the model scores {honest:.1%}.")
+    show_run(done.honest)
     say(SYNTHETIC)
 
 

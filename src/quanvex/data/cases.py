@@ -14,7 +14,7 @@ from quanvex.data.labels import class_key
 from quanvex.data.reading import Unit
 from quanvex.data.samples import Samples, in_step
 from quanvex.data.splits import PaperSplit, Splits, paper_splits
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 
 
 def pair(images: pd.DataFrame, modalities: Sequence[str], unit: Unit) -> dict[str, dict[str, list[int]]]:
@@ -35,8 +35,8 @@ def pair(images: pd.DataFrame, modalities: Sequence[str], unit: Unit) -> dict[st
         rows = cases.setdefault(name, {}).setdefault(modality, [])
         if rows and (unit == "image" or samples[rows[0]] != samples[row]):
             raise QuanvexError(
-                f"Case {name} has several {modality} {unit}s ({samples[rows[0]]}, {samples[row]}). "
-                "Add a case column that gives each set of images to fuse its own name, or use --unit patient."
+                f"Case {name} has several {modality} {unit}s ({samples[rows[0]]}, {samples[row]}). Add a case column "
+                f"that gives each set of images to fuse its own name, or use {option('unit', 'patient')}."
             )
         rows.append(row)
     return cases
@@ -67,7 +67,7 @@ def as_cases(dataset: Dataset, *, skip: bool) -> Samples:
     if incomplete and not skip:
         raise QuanvexError(
             f"{len(incomplete):,} cases lack a modality: {listing(incomplete, 200)}. "
-            "Complete them, or leave them out with --skip-unreadable."
+            f"Complete them, or leave them out with {option('skip_unreadable', True)}."
         )
     whole = {
         name: [case[modality] for modality in modalities]
@@ -129,7 +129,7 @@ def unpaired(dataset: Dataset) -> bool:
 def pair_by_label(dataset: Dataset, paper: PaperSplit) -> tuple[Samples, Splits]:
     """Split each modality by image, then pair strangers who share a label and a side. Fewer images are used again."""
     if dataset.reading.unit != "image":
-        raise QuanvexError("Pairing by label is for single images. Use --unit image.")
+        raise QuanvexError(f"Pairing by label is for single images. Use {option('unit', 'image')}.")
     images, modalities = dataset.images, sorted(set(dataset.images["modality"]))
     tested = np.zeros(len(images), bool)
     for modality in modalities:

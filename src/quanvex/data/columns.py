@@ -1,7 +1,6 @@
 """Settle a label table's columns: by the user's word, then by their headings, and then by what they hold."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import islice
@@ -22,7 +21,7 @@ from quanvex.data.labelling import NO_COLUMN, Labelling
 from quanvex.data.labels import class_key
 from quanvex.data.locate import Locator
 from quanvex.data.sheets import Sheet, TableSource, padded, require_legible
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.files import digest
 
 _TELLING_ROWS = 1000
@@ -138,7 +137,9 @@ class _Columns:
             self._one_hot = [place for place in several if place is not None]
             self._roles.pop(role, None)
         elif role in self._labelling.columns:
-            raise self._refusal(f"has no column {heading!r}", f"Name the {role}'s column with --column {role}=HEADING.")
+            raise self._refusal(
+                f"has no column {heading!r}", f"Name the {role}'s column with {option('columns', {role: 'HEADING'})}."
+            )
         else:
             return
         self._named[role] = heading
@@ -165,7 +166,9 @@ class _Columns:
         if len({tuple(map(tuple, map(self._locator.paths, self._cells(column)))) for column in naming}) == 1:
             naming = naming[:1]
         if not (naming or by_heading):
-            advice = "Paths start from the table's folder. Name the column with --column image=HEADING."
+            advice = (
+                f"Paths start from the table's folder. Name the column with {option('columns', {'image': 'HEADING'})}."
+            )
             raise self._refusal("has no column whose values name image files or folders", advice)
         self._roles["image"] = naming or by_heading
 
@@ -194,11 +197,11 @@ class _Columns:
         elif is_one_hot:
             self._one_hot = marked
         elif required:
-            advice = "Name it with --column label=HEADING."
+            advice = f"Name it with {option('columns', {'label': 'HEADING'})}."
             if len(marked) > 1:
                 headings = [self._headings[column] for column in marked]
-                example = shlex.quote((get_close_matches(positive or "", headings, cutoff=0.5) or headings)[0])
-                advice += f" To detect a finding that has a column of its own, give its heading: --positive {example}."
+                example = option("positive", (get_close_matches(positive or "", headings, cutoff=0.5) or headings)[0])
+                advice += f" To detect a finding that has a column of its own, give its heading: {example}."
             raise self._refusal("has no column that is plainly the label", advice)
 
     def settled(self, *, asks_for_the_patient: bool) -> LabelTable:
@@ -206,15 +209,15 @@ class _Columns:
         for role, rivals in self._roles.items():
             if len(rivals) > 1:
                 headings = [self._headings[column] for column in rivals]
-                choice = shlex.quote(f"{role}={headings[0]}")
+                choice = option("columns", {role: headings[0]})
                 problem = f"has the columns {listing(map(repr, headings))}, which could each be the {role}"
-                raise self._refusal(problem, f"Choose one, as in --column {choice}.")
+                raise self._refusal(problem, f"Choose one, as in {choice}.")
         columns = {role: column for role, (column,) in self._roles.items()}
         if asks_for_the_patient and "patient" not in columns and "patient" not in self._named:
             for column, heading in enumerate(self._headings):
                 if column not in columns.values() and may_be_the_patient(plain(heading), has_case="case" in columns):
-                    choice = shlex.quote(f"patient={heading}")
-                    advice = f"If it is, give --column {choice}. If no column is, give --column patient=none."
+                    if_so, if_not = (option("columns", {"patient": choice}) for choice in (heading, "none"))
+                    advice = f"If it is, give {if_so}. If no column is, give {if_not}."
                     raise self._refusal(f"has the column {heading!r}, which may be the patient's ID", advice)
         table = Table(self._header.sheet, self._header.row, self._header.cells, columns)
         return LabelTable(

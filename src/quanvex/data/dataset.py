@@ -13,7 +13,7 @@ from quanvex.data.intake import Exclusion
 from quanvex.data.labelling import Labelling
 from quanvex.data.reading import Reading
 from quanvex.data.survey import OK
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, command, option
 
 _MOST_LISTED = 200
 
@@ -143,9 +143,11 @@ class Dataset(LabelledRows):
         good = (self.images["status"] == OK).to_numpy()
         if good.all():
             return self
-        bad, lines = self.images[~good], self.reasons(_MOST_LISTED, "`quanvex inspect`")
+        bad, lines = self.images[~good], self.reasons(_MOST_LISTED, command("inspect"))
         if not (skip and good.any()):
-            advice = "Repair them, or leave them out with --skip-unreadable." if good.any() else "No image is left."
+            advice = "No image is left."
+            if good.any():
+                advice = f"Repair them, or leave them out with {option('skip_unreadable', True)}."
             raise QuanvexError(f"{len(bad):,} of {len(self):,} images cannot be read:\n{lines}\n{advice}")
         kept = self.only(good).counting(Exclusion(len(bad), "images that cannot be read"))
         return kept.remarking(f"{len(bad):,} unreadable images were left out.", f"Left out:\n{lines}")

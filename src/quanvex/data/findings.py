@@ -10,7 +10,7 @@ from dataclasses import replace
 from quanvex.data.entries import Entry, tidy
 from quanvex.data.labelling import Uncertain
 from quanvex.data.labels import class_key, is_not_known, with_several_findings
-from quanvex.errors import QuanvexError, listing, unknown
+from quanvex.errors import QuanvexError, listing, option, unknown
 
 PRESENT, ABSENT, UNCERTAIN, BLANK = "present", "absent", "uncertain", "blank"
 
@@ -42,8 +42,8 @@ def one_hot_label(headings: Sequence[str], cells: Sequence[str], place: str) -> 
     if marks.count(PRESENT) != 1 or not set(marks) <= {PRESENT, ABSENT, BLANK}:
         raise QuanvexError(
             f"{place}: the columns {listing(map(repr, headings))} must mark one class, but hold "
-            f"{listing(map(repr, cells))}. To detect one finding among several, name it, as in --positive "
-            f"{headings[0]!r}."
+            f"{listing(map(repr, cells))}. To detect one finding among several, name it, as in "
+            f"{option('positive', headings[0])}."
         )
     return headings[marks.index(PRESENT)]
 
@@ -107,7 +107,8 @@ def against_the_rest(
     if unsure and uncertain is None:
         raise QuanvexError(
             f"{finding!r} is uncertain or not given in {len(unsure):,} rows of the table: {listing(unsure, 5)}. Say "
-            "what they count as, with --uncertain positive, --uncertain negative or --uncertain skip."
+            f"what they count as, with {option('uncertain', 'positive')}, {option('uncertain', 'negative')} or "
+            f"{option('uncertain', 'skip')}."
         )
     classes = {PRESENT: finding, ABSENT: rest_of(finding), BLANK: rest_of(finding)}
     notes = [f"The task is the finding {finding} against all images without it."]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from quanvex.data.dataset import Dataset
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 
 
 class ImageFinder:
@@ -35,7 +35,9 @@ class ImageFinder:
             frames = dict(zip(items, range(len(self._images)), strict=True))
             found = {name: {frames[name]} if name in frames else set() for name in found}  # They count an array's rows.
         if unknown := [name for name, rows in found.items() if not rows]:
-            advice = "" if self._unit == "image" else " For predictions of single images, give --unit image."
+            advice = (
+                "" if self._unit == "image" else f" For predictions of single images, give {option('unit', 'image')}."
+            )
             raise QuanvexError(
                 f"{self._source} names {len(unknown):,} {self._unit}(s) that the data lacks: "
                 f"{listing(map(repr, unknown), 5)}. "

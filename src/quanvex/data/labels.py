@@ -8,7 +8,7 @@ import pandas as pd
 
 from quanvex.data.entries import one_spelling, spelling_key
 from quanvex.data.public import PUBLIC_SETS
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 
 # `None` is left out, since it is a class in many tables: no finding.
 _NOT_KNOWN = re.compile(
@@ -88,7 +88,8 @@ def _require_single_classes(labels: pd.Series, origins: pd.Series) -> None:
     )
     refuse(
         with_several_findings(list(keys)),
-        "holds several findings. Name the one to detect with --positive, and all other images are the other class.",
+        f"holds several findings. Name the one to detect with {option('positive')}, and all other images are the "
+        "other class.",
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from quanvex.data.entries import split_named, tidy
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 
 _WRAPPER_WORDS = re.compile(
     r"images?|imgs?|pictures?|photos?|scans?|slices?|frames?|files?|data|dataset|cases?|class|all|raw|originals?|processed"
@@ -84,7 +84,7 @@ def read_layout(root: Path, chains: Collection[Chain], classes: Collection[str])
         subtypes = sorted({chain[0] for label in with_subtypes for chain in below[label]})
         hints.append(
             f"The folders {listing(subtypes, 4)} were read as subtypes, and those in them as patients. "
-            "If not, give --patient-pattern."
+            f"If not, give {option('patient_pattern')}."
         )
 
     places = {}

@@ -30,7 +30,7 @@ from quanvex.data.volumes import (
     name_volumes,
     with_thumbnails,
 )
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.images import check_window
 from quanvex.images.intensity import Window
 from quanvex.progress import QUIET, Reporter
@@ -175,11 +175,13 @@ def _with_unit(reading: Reading, images: pd.DataFrame, options: DataOptions) -> 
     else:
         by_folder = (are_pictures & (volumes != "")).any()
     if unit == "patient" and not images["patient"].any():
-        raise QuanvexError("--unit patient needs patient IDs. Give a table with them, or --patient-pattern.")
+        raise QuanvexError(
+            f"{option('unit', 'patient')} needs patient IDs. Give a table with them, or {option('patient_pattern')}."
+        )
     if unit == "volume" and not (by_folder or volumes.any()):
         raise QuanvexError(
-            "--unit volume needs volumes: files of several slices, DICOM series, a folder for each, or a table that "
-            "says whose slice each image is, through --column volume=HEADING."
+            f"{option('unit', 'volume')} needs volumes: files of several slices, DICOM series, a folder for each, or "
+            f"a table that says whose slice each image is, through {option('columns', {'volume': 'HEADING'})}."
         )
     return reading.model_copy(update={"unit": unit, "by_folder": bool(by_folder), "shapes": holds_shapes(images)})
 
@@ -201,11 +203,12 @@ def _settle_samples(images: pd.DataFrame, unit: Unit, positive: str | None, note
                 "give a label table with a column patient. If they are different people, give them different names."
             )
         if positive is None or len(classes) != 2:
-            advice = "name the class that any one image gives the whole with --positive" if len(classes) == 2 else ""
+            advice = f"Give each {unit} one label, or use {option('unit', 'image')}"
+            if len(classes) == 2:
+                advice += f", or name the class that any one image gives the whole with {option('positive')}"
             raise QuanvexError(
                 f"A {unit} gets one prediction, but {count:,} have images of several classes: "
-                f"{listing(samples[mixed].unique(), 5)}. Give each {unit} one label, or use --unit image"
-                f"{advice and ', or '}{advice}."
+                f"{listing(samples[mixed].unique(), 5)}. {advice}."
             )
         images.loc[mixed, "label"] = name = classes[place_of_class(classes, positive)]
         notes.append(f"{count:,} {unit}s with images of both classes count as {name}.")

@@ -12,8 +12,13 @@ from quanvex.files import as_csv, private_folder, write
 CLASSES = ("clear", "ring", "solid")
 
 
-def draw_phantoms(folder: Path, *, patients: int = 60, slices: int = 4, size: int = 64, seed: int = 0) -> Path:
-    """Write the images and their `labels.csv`, whose path is returned. A patient's slices share an anatomy."""
+def draw_phantoms(
+    folder: Path, *, patients: int = 60, slices: int = 4, size: int = 64, seed: int = 0, contrast: float = 0.3
+) -> Path:
+    """Write the images and their `labels.csv`, whose path is returned.
+
+    A patient's slices share an anatomy. A lesion is brighter than the brain by `contrast`, as a share of the range.
+    """
     random = np.random.RandomState(seed)
     y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
     rows = []
@@ -33,9 +38,9 @@ def draw_phantoms(folder: Path, *, patients: int = 60, slices: int = 4, size: in
             lesion = np.hypot(x - centre[0], y - centre[1]) / (radius * (1 - offset**2))
             scan = brain * np.where(ventricles, 0.3, 1)
             if label == "ring":
-                scan[np.abs(lesion - 0.85) < 0.25] += 0.3
+                scan[np.abs(lesion - 0.85) < 0.25] += contrast
             elif label == "solid":
-                scan[lesion < 1] += 0.3
+                scan[lesion < 1] += contrast
             scan += skull
             scan = gaussian_filter(scan, 0.6) + random.normal(0, 0.03, scan.shape)
             name = f"images/phantom{patient:03}_{level}.png"

@@ -16,7 +16,7 @@ from quanvex.data.headings import find_table, plain
 from quanvex.data.image_names import ImageFinder
 from quanvex.data.labels import class_key
 from quanvex.data.sheets import Sheet, TableSource, require_legible
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 
 _SCORE = r"(?:y[ _]?)?(?:pred(?:icted)?[ _]?)?(?:prob(?:abilities|ability|as?|s)?|scores?|logits?|output|risk|p)"
 _OF_A_CLASS = re.compile(
@@ -164,7 +164,7 @@ class _Columns:
         if positive is None:
             raise QuanvexError(
                 f"In {self._source}, {heading!r} could be the score of {' or of '.join(self._classes)}. Head it "
-                f"'p_{self._classes[1]}' or 'p_{self._classes[0]}', or name that class with --positive."
+                f"'p_{self._classes[1]}' or 'p_{self._classes[0]}', or name that class with {option('positive')}."
             )
         probabilities, name = self._of_one_class(positive, self.places["score"]), self._classes[positive]
         if "predicted" in self.places and not _separates(probabilities[:, positive], self.predicted(None) == positive):

@@ -22,7 +22,7 @@ from quanvex.data.locate import Locator
 from quanvex.data.public import PUBLIC_SETS, fetch
 from quanvex.data.sheets import TableSource
 from quanvex.data.tables import read_table
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.images import header_beside
 from quanvex.progress import Reporter
 
@@ -51,9 +51,13 @@ def read_source(
     labelling = labelling or Labelling()
     found = _listed(data, reporter, labelling, classes, labelled=labelled)
     if set(labelling.columns.values()) - {NO_COLUMN} and not found.tables:
-        raise QuanvexError("--column names a column of a label table, and DATA is none. Give the table as DATA.")
+        raise QuanvexError(
+            f"{option('columns')} names a column of a label table, and DATA is none. Give the table as DATA."
+        )
     if labelling.uncertain and not (found.labelling.is_finding or labelling.is_finding):
-        raise QuanvexError("--uncertain is for a finding that a label table marks. Name that with --positive.")
+        raise QuanvexError(
+            f"{option('uncertain')} is for a finding that a label table marks. Name that with {option('positive')}."
+        )
     return found
 
 

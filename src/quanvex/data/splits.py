@@ -8,7 +8,7 @@ import numpy as np
 from quanvex.data.dataset import Dataset, LabelledRows
 from quanvex.data.entries import natural_order
 from quanvex.data.samples import Samples
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.files import digest
 from quanvex.notes import Note, NoteKind
 
@@ -70,7 +70,9 @@ def honest_splits(samples: Samples | Dataset, folds: int | None = None) -> Split
     _require_classes(samples)
     fold, split = (samples.table[column].to_numpy() for column in ("fold", "split"))
     if folds is None and "test" in split and "train" not in split and len(set(split)) > 1:
-        raise QuanvexError("The supplied split has a test set but no training set. Name one train, or use --folds 5.")
+        raise QuanvexError(
+            f"The supplied split has a test set but no training set. Name one train, or use {option('folds', 5)}."
+        )
     notes = []
     val = np.zeros(len(samples), bool)
     if folds is not None or not samples.supplies_folds:
@@ -91,7 +93,9 @@ def honest_splits(samples: Samples | Dataset, folds: int | None = None) -> Split
     else:
         if not all(fold) or len(set(fold)) < 2:
             lacking = "" if all(fold) else f", but {listing(samples.table['image'][fold == ''], 3)} have none"
-            raise QuanvexError(f"Supplied folds must be two or more and cover every image{lacking}. Or use --folds 5.")
+            raise QuanvexError(
+                f"Supplied folds must be two or more and cover every image{lacking}. Or use {option('folds', 5)}."
+            )
         tests = {name: fold == name for name in sorted(set(fold), key=natural_order)}
         method = f"the {len(tests)} supplied folds"
 
@@ -147,7 +151,7 @@ def search_portion(samples: Samples, portion: float) -> tuple[Samples, Splits]:
     if sizes.min() < 3:
         raise QuanvexError(
             f"A search needs 3 patients in each class, but a portion of {portion:g} gives {sizes.min()} of "
-            f"{samples.classes[sizes.argmin()]!r}. Raise --portion, or add patients."
+            f"{samples.classes[sizes.argmin()]!r}. Raise {option('portion')}, or add patients."
         )
     part = samples.only(chosen).by_family()
     fold = _fold(part, "search", _cross_validation(part, 3) == 0, np.zeros(len(part), bool))
@@ -198,12 +202,12 @@ def _cross_validation(samples: LabelledRows, count: int) -> np.ndarray:
     sizes = _groups_per_class(samples.labels, samples.families, len(samples.classes))
     fewest = int(sizes.min())
     if fewest < max(count, 3):
-        advice = f"Use --folds {fewest}, or add" if fewest >= 3 else "Add"
+        advice = f"Use {option('folds', fewest)}, or add" if fewest >= 3 else "Add"
         folders = ""
         if "folder" in samples.stand_ins:
             folders = (
                 " Each subfolder of a class counts as one patient. If one holds several, say who they are, with a "
-                "label table's column patient or with --patient-pattern."
+                f"label table's column patient or with {option('patient_pattern')}."
             )
         raise QuanvexError(
             f"{count} folds need at least {max(count, 3)} patients (or groups of copies) in each class, but "
@@ -265,7 +269,7 @@ def _require_trainable(samples: LabelledRows, fold: Fold) -> None:
         raise QuanvexError(
             f"With patients and copies kept apart, fold {fold.name!r} has no training image of "
             f"{listing(repr(samples.classes[label]) for label in absent)}. "
-            "Add patients, or make new folds with --folds 5."
+            f"Add patients, or make new folds with {option('folds', 5)}."
         )
     if not len(fold.val) or not len(fold.test):
         raise QuanvexError(f"Fold {fold.name!r} has too few patients to set any aside. Add patients.")

@@ -15,7 +15,7 @@ from quanvex.data.entries import natural_order, one_spelling, tidy
 from quanvex.data.headings import plain
 from quanvex.data.sheets import TableSource, require_legible
 from quanvex.data.tables import columns_of
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.images import dicom_keyword, read_attributes
 
 UNKNOWN = "unknown"
@@ -64,7 +64,8 @@ def read_subgroups(dataset: Dataset, samples: pd.DataFrame, names: Sequence[str]
     if missing := [name for name in names if name not in values]:
         known = f" The table has {listing(map(repr, filter(None, headings)), 40)}." if headings else ""
         raise QuanvexError(
-            f"--by {missing[0]}: no column of a label table has that name, and no DICOM header gives it.{known}"
+            f"{option('by', missing[0])}: no column of a label table has that name, and no DICOM header gives "
+            f"it.{known}"
         )
     return pd.DataFrame({name: _as_subgroups(name, [tidy(cell) for cell in values[name]]) for name in names})
 
@@ -76,7 +77,9 @@ def _heading_for(name: str, headings: Sequence[str]) -> str | None:
     if name in fitting:
         return name
     if len(fitting) > 1:
-        raise QuanvexError(f"--by {name} could be the columns {listing(map(repr, fitting))}. Give one's heading.")
+        raise QuanvexError(
+            f"{option('by', name)} could be the columns {listing(map(repr, fitting))}. Give one's heading."
+        )
     return fitting[0] if fitting else None
 
 

@@ -62,7 +62,8 @@ class Fock:
         if cutoff is not None and not (isinstance(cutoff, Integral) and 2 <= cutoff <= MAX_CUTOFF):
             raise QuanvexError(f"A cutoff is a whole number from 2 to {MAX_CUTOFF}, but got {cutoff!r}.")
         self._steps = _one_mode_steps_early(photonic_steps(circuit))
-        self._given_cutoff = None if cutoff is None else int(cutoff)  # a NumPy integer would compile the kernel anew
+        # A NumPy integer would compile the kernel anew.
+        self._given_cutoff: int | None = None if cutoff is None else int(cutoff)
         self.cutoff: int | None = cutoff
         self.kept_norm: Tensor | None = None
 

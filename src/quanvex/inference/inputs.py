@@ -26,7 +26,7 @@ from quanvex.data.sources import read_source
 from quanvex.data.survey import OK, list_images
 from quanvex.data.tables import read_table, without_masks
 from quanvex.data.volumes import arranged, blank_slices, name_samples, name_volumes
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.images import PLAIN_VOLUMES, header_beside, is_image, split_frame
 from quanvex.models.saved import SavedModel
 from quanvex.progress import QUIET, Reporter
@@ -94,10 +94,13 @@ def _with_samples(images: pd.DataFrame, reading: Reading, reporter: Reporter) ->
     if reading.unit == "patient" and (unowned := is_alone & (images["patient"] == "")).sum() > 1:
         raise QuanvexError(
             f"This model gives each patient one answer, but {unowned.sum():,} images have no patient ID. Give a table "
-            "with the column patient, or --patient-pattern. For an answer for each image, give --unit image."
+            f"with the column patient, or {option('patient_pattern')}. For an answer for each image, give "
+            f"{option('unit', 'image')}."
         )
     if reading.unit == "patient" and (folders := images["patient"][images["stand_in"] == "folder"].nunique()):
-        reporter.say(f"Note: {folders:,} folders were each taken for one patient. If not, give --patient-pattern.")
+        reporter.say(
+            f"Note: {folders:,} folders were each taken for one patient. If not, give {option('patient_pattern')}."
+        )
     if reading.unit == "volume" and is_alone.any():
         reporter.say(f"Note: {is_alone.sum():,} images belong to no volume, so each gets an answer of its own.")
     is_blank = np.zeros(len(images), bool)

@@ -15,7 +15,7 @@ from quanvex.data.loading import DataOptions
 from quanvex.data.reading import Unit
 from quanvex.data.samples import gathered, in_step
 from quanvex.data.survey import OK
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.inference.inputs import Images, Source, list_scans
 from quanvex.inference.maps import MapWriter
 from quanvex.inference.predictor import Predictor
@@ -142,7 +142,7 @@ class Model(Predictor):
             With several fold models, `disagreement` is their standard deviation in the answer's probability.
         """
         if layer is not None and heatmaps is None:
-            raise QuanvexError("Feature maps go beside the heat maps. Give a folder with --heatmaps.")
+            raise QuanvexError(f"Feature maps go beside the heat maps. Give a folder with {option('heatmaps')}.")
         maps = None if heatmaps is None else MapWriter(Path(heatmaps).expanduser(), self, layer)
         given: list[Any] = [sources]
         is_numbers = isinstance(sources, Tensor) or (isinstance(sources, np.ndarray) and sources.dtype.kind in "biuf")

@@ -14,7 +14,7 @@ from quanvex.data.dataset import Dataset
 from quanvex.data.labels import class_key
 from quanvex.data.samples import Samples
 from quanvex.data.survey import OK
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.inference.overlap import TRAINING_PATIENT, overlap_of_other_data, overlap_of_run_samples
 from quanvex.inference.predictor import Predictor
 from quanvex.models.familiarity import FAMILIAR
@@ -31,7 +31,6 @@ OTHER_CLASS = "its class is not one of the model's"
 NEVER_HELD_OUT = "no fold held it out"
 
 _HELD_OUT = "For the run's held-out images, give the whole run folder, with its own DATA and options."
-_UNRELATED = "If the patient IDs are unrelated to those in training, as another hospital's are, give --unrelated-ids."
 
 
 class Piece(NamedTuple):
@@ -68,7 +67,7 @@ class Scorer:
         self.labels = labels_of_model(self.samples, saved.classes)
         self.statuses: list[str] = np.select([reasons != "", self.labels < 0], [reasons, OTHER_CLASS], OK).tolist()
         if TRAINING_PATIENT in self.statuses:
-            self.notes.append(_UNRELATED)
+            self.notes.append(_if_unrelated())
         self.notes += self.samples.dataset.notes
         self._run: RunResult | None = None  # if its folds' held-out samples are scored
         self.are_unfamiliar = np.zeros(len(self.samples), bool)
@@ -80,10 +79,11 @@ class Scorer:
         elif run_samples is not None:
             self._score_by_fold(RunResult.open(folder.path))
         else:
-            advice = _UNRELATED if TRAINING_PATIENT in self.statuses else _HELD_OUT
+            advice = _if_unrelated() if TRAINING_PATIENT in self.statuses else _HELD_OUT
             if dataset.reading.unit != saved.reading.unit:
                 advice += (
-                    f" The run's own data can be scored only by {saved.reading.unit}, so leave --unit out for that."
+                    f" The run's own data can be scored only by {saved.reading.unit}, so leave {option('unit')} out "
+                    "for that."
                 )
             raise QuanvexError(f"Nothing is left to score. {' '.join(describe_left_out(self.left_out))} {advice}")
         self.pieces = self.pieces_of(np.flatnonzero(self.scored), SHARD)
@@ -188,3 +188,10 @@ def _samples_for_model(dataset: Dataset, modalities: list[str], skip: bool) -> S
         raise QuanvexError(f"The model takes {listing(modalities)}, but no row has the modality {listing(absent)}.")
     respelled = replace(dataset, images=dataset.images.assign(modality=given.map(spellings)))
     return as_cases(respelled.only(given.isin(spellings).to_numpy()), skip=skip)
+
+
+def _if_unrelated() -> str:
+    return (
+        "If the patient IDs are unrelated to those in training, as another hospital's are, give "
+        f"{option('unrelated_ids', True)}."
+    )

@@ -24,7 +24,7 @@ from quanvex.circuits import BaseCircuit, Noise, load_circuit
 from quanvex.data.positive import find_positive
 from quanvex.data.reading import Reading
 from quanvex.data.splits import DEFAULT_FOLDS, PaperSplit
-from quanvex.errors import QuanvexError, listing, unknown
+from quanvex.errors import QuanvexError, listing, option, unknown
 from quanvex.models.compiled import Precision
 from quanvex.models.controls import (
     Member,
@@ -390,7 +390,7 @@ def _decision(plan: Plan, recipe: Recipe, problem: Problem) -> Decision | None:
         if problem.positive is None:
             raise QuanvexError(
                 f"A sensitivity is that of one class, and the names {listing(problem.classes)} do not say which. "
-                "Name it with --positive, or positive= in Python."
+                f"Name it with {option('positive')}."
             )
         decision = Decision(positive=problem.positive, sensitivity=recipe.sensitivity)
     if decision and decision.sensitivity is not None and decision.confidence is None:

@@ -1,7 +1,6 @@
 """The `model/` folder: `model.json`, and safetensors files that several models may share, and code/."""
 
 import json
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from quanvex.arrays import load_arrays, save_arrays
 from quanvex.circuits import BaseCircuit
 from quanvex.data.labelling import Labelling
 from quanvex.data.reading import Reading
-from quanvex.errors import QuanvexError, listing, unknown
+from quanvex.errors import QuanvexError, command, listing, option, unknown
 from quanvex.models import migrate
 from quanvex.models.controls import Role
 from quanvex.models.network import Network
@@ -89,7 +88,7 @@ class SavedModel(BaseModel):
             )
             raise QuanvexError(
                 f"{self.label} has layers that are its author's own Python code, in {listing(places)}. Opening it runs "
-                "that code. If you trust it, add --trust, or trust=True in Python."
+                f"that code. If you trust it, add {option('trust', True)}."
             )
         for origin in origins:
             trust(origin, None if origin.installed else UserCode.stored_in(folder / CODE, origin.digest))
@@ -157,7 +156,7 @@ def open_models(run: Path) -> tuple[Path, list[SavedModel]]:
     """Return the model folder and its models, given the run or that folder itself."""
     folder = run if (run / INDEX).is_file() else run / "model"
     if not (folder / INDEX).is_file():
-        raise QuanvexError(f"{run} holds no trained model. Give a folder that `quanvex train` has finished.")
+        raise QuanvexError(f"{run} holds no trained model. Give a folder that {command('train')} has finished.")
     try:
         return folder, [SavedModel.model_validate(model) for model in read_versioned(folder / INDEX)["models"]]
     except (ValidationError, KeyError) as error:
@@ -181,6 +180,6 @@ def choose_model(models: list[SavedModel], name: str | None, variant: str | None
         most = max(saved.plan.train_share for saved in fitting)
         fitting = [saved for saved in fitting if saved.plan.train_share == most]
     if len(fitting) > 1:
-        options = (f"--model {shlex.quote(saved.label)} --variant {saved.variant}" for saved in fitting)
+        options = (f"{option('model', saved.label)} {option('variant', saved.variant)}" for saved in fitting)
         raise QuanvexError(f"This run holds several models. Choose one: {listing(options, 20)}.")
     return fitting[0]

@@ -123,7 +123,7 @@ def _typed_sequence(value: Any) -> Any:
         else:
             open_lists[-1].append(token)
     if len(open_lists) > 1 or len(open_lists[0]) > 1:
-        raise QuanvexError(f"The brackets in {text} do not make one value. For a grid, repeat --set.")
+        raise QuanvexError(f"The brackets in {text} do not make one value. For a grid, give each value on its own.")
     return open_lists[0][0]
 
 

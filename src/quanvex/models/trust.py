@@ -21,7 +21,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import digest, file_digest
 from quanvex.models.user_code import UserCode, global_names, is_installed, module_name, read_source
 
@@ -223,7 +223,7 @@ def trusted_code(origin: Origin) -> UserCode | None:
 def find_class(origin: Origin, name: str) -> Any:
     """Run trusted code, unless it has run already, and return its class or function with this qualified name."""
     if not is_trusted(origin):
-        raise QuanvexError(f"The layer {name} is its author's own code, which runs only with --trust.")
+        raise QuanvexError(f"The layer {name} is its author's own code, which runs only with {option('trust', True)}.")
     try:
         if origin.installed:
             module = importlib.import_module(origin.module)

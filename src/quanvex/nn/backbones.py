@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.files import file_digest
 
 _ALIASES = {
@@ -219,7 +219,8 @@ def published_weights(name: str, size: int, path: str | None = None, sha256: str
             raise QuanvexError(f"{path} does not hold weights for {name}: {_brief(error)}") from error
         raise QuanvexError(
             f"The weights of {name} cannot be downloaded ({_brief(error)}). Fetch model.safetensors from "
-            f"huggingface.co/timm/{name} elsewhere and give it with --set weights=FILE, or choose another backbone."
+            f"huggingface.co/timm/{name} elsewhere and give it with {option('settings', {'weights': 'FILE'})}, or "
+            "choose another backbone."
         ) from error
 
 

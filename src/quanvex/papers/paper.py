@@ -9,7 +9,7 @@ from torch import Tensor
 
 from quanvex.data.cases import unpaired
 from quanvex.data.dataset import Dataset
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, command
 from quanvex.models.recipe import Recipe
 from quanvex.models.settings import grid, shown_settings, with_setting_names
 from quanvex.papers.findings import Claim, Pair, Section
@@ -135,7 +135,7 @@ class Paper:
             given = self.quick | given
         for name in self.varied:
             if name in given:
-                raise QuanvexError(f"The paper's experiments set {name} themselves. Vary it with `quanvex train`.")
+                raise QuanvexError(f"The paper's experiments set {name} themselves. Vary it with {command('train')}.")
         self.values: dict[str, list[Any]] = {}  # the checked values of each setting that is given or compared
         self.departures: list[str] = []  # a phrase for each setting that differs from the full reproduction
         for name, values in (self.compared | given).items():

@@ -72,7 +72,8 @@ class Run(RunResult):
             A Matplotlib figure. A notebook shows it, and `savefig` writes it.
         """
         by_title = {result.title: result for result in self.experiments}
-        chosen = {**dict(enumerate(self.experiments)), **by_title}.get(experiment)
+        by_place = dict(enumerate(self.experiments))
+        chosen = by_title.get(experiment) if isinstance(experiment, str) else by_place.get(experiment)
         if chosen is None:
             raise unknown("experiment", str(experiment), by_title)
         with style():

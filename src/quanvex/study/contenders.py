@@ -14,7 +14,7 @@ from quanvex.data.prediction_tables import PredictionTable, read_predictions
 from quanvex.data.samples import Samples
 from quanvex.data.sheets import TableSource
 from quanvex.data.splits import DEFAULT_FOLDS, has_one_test_set
-from quanvex.errors import QuanvexError, listing
+from quanvex.errors import QuanvexError, listing, option
 from quanvex.models.controls import Role
 from quanvex.models.settings import titled
 from quanvex.stats.predictions import Predictions
@@ -265,7 +265,7 @@ def _rows_of_samples(run: RunResult, samples: Samples) -> np.ndarray:
         return np.arange(len(samples))
     if run.unit != samples.reading.unit:
         raise QuanvexError(
-            f"{run.path} is a run by {run.unit}. Give --unit {run.unit}, and compare others of that unit."
+            f"{run.path} is a run by {run.unit}. Give {option('unit', run.unit)}, and compare others of that unit."
         )
     if run.classes != samples.classes:
         raise QuanvexError(f"{run.path} is a run on other classes: {listing(run.classes)}.")

@@ -33,6 +33,6 @@ def save_checks(workspace: Workspace, branch: Branch) -> list[str]:
             descriptions = torch.cat([description(as_tensor(batch)) for batch in batches])
             for path, rows in zip(paths, learned, strict=True):
                 strangeness, is_learned = Strangeness(), np.isin(owners, rows)
-                strangeness.fit(descriptions[is_learned], samples.families[owners[is_learned]])
+                strangeness.fit(descriptions[torch.as_tensor(is_learned)], samples.families[owners[is_learned]])
                 save_weights(strangeness, path)
     return [path.stem for path in paths]

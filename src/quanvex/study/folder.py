@@ -14,7 +14,7 @@ from quanvex.arrays import load_arrays, save_arrays
 from quanvex.data.intake import Intake
 from quanvex.data.samples import Samples
 from quanvex.data.splits import Splits
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, command, option
 from quanvex.files import PARTIAL, as_json, private_folder, require_only, write
 from quanvex.models import migrate
 from quanvex.models.saved import read_versioned
@@ -97,7 +97,7 @@ class RunFolder:
 
     def read(self) -> Manifest:
         if not self.is_run:
-            raise QuanvexError(f"{self.path} is not a run. Give a folder that `quanvex train` has written.")
+            raise QuanvexError(f"{self.path} is not a run. Give a folder that {command('train')} has written.")
         try:
             return Manifest.model_validate(read_versioned(self._manifest))
         except ValidationError as error:
@@ -132,7 +132,7 @@ class RunFolder:
             raise QuanvexError(f"{self.path} holds another kind of run ({old.protocol}). Choose a new folder.")
         if old.reading.unit != new.reading.unit:
             raise QuanvexError(
-                f"{self.path} holds a run by {old.reading.unit}. Leave --unit out, or choose a new folder."
+                f"{self.path} holds a run by {old.reading.unit}. Leave {option('unit')} out, or choose a new folder."
             )
         if old.reading != new.reading:
             raise QuanvexError(f"{self.path} holds a run with another CT window. Leave it out, or choose a new folder.")

@@ -22,7 +22,7 @@ from quanvex.data.loading import DataOptions, load_dataset, require_ct
 from quanvex.data.seen import SearchedPatients
 from quanvex.data.sources import DataSource
 from quanvex.data.splits import PROTOCOLS
-from quanvex.errors import QuanvexError, unknown
+from quanvex.errors import QuanvexError, option, unknown
 from quanvex.files import digest
 from quanvex.images.intensity import Window
 from quanvex.models import snapshots
@@ -307,7 +307,7 @@ def check_protocol(protocol: str, recipe: type[Recipe], folds: int | None) -> No
         raise unknown("protocol", protocol, PROTOCOLS)
     if protocol == "paper" and recipe.paper_split is None:
         raise QuanvexError(
-            f"{recipe.name} comes from no paper, so it has no paper protocol. Choose a --model that does."
+            f"{recipe.name} comes from no paper, so it has no paper protocol. Choose a {option('model')} that does."
         )
     if protocol == "paper" and folds is not None:
         raise QuanvexError("The paper protocol has its own split. Leave out either it or the number of folds.")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import digest
 
 
@@ -21,7 +21,7 @@ def check_device(name: str) -> torch.device:
         torch.ones(1, device=device).item()
     except Exception as error:  # PyTorch raises a different type for each way to lack a device
         reason = str(error).strip().splitlines()[0].rstrip(".")
-        raise QuanvexError(f"The device {name!r} cannot be used: {reason}. Use --device cpu.") from None
+        raise QuanvexError(f"The device {name!r} cannot be used: {reason}. Use {option('device', 'cpu')}.") from None
     return device
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from quanvex.data.cache import cache_folder
 from quanvex.data.downloads import download
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import file_digest, private_folder
 from quanvex.progress import Reporter
 
@@ -45,6 +45,6 @@ def runtime_files(package: Path | None, reporter: Reporter) -> dict[str, bytes]:
 def _downloaded(name: str, reporter: Reporter) -> bytes:
     path = private_folder(cache_folder("downloads") / PACKAGE) / name
     if not path.exists() or file_digest(path) != _CHECKSUMS[name]:
-        otherwise = f"give the archive that {_HOW_TO_GET_IT} as --runtime"
+        otherwise = f"give the archive that {_HOW_TO_GET_IT} as {option('runtime')}"
         download(f"{ADDRESS}/{name}", f"sha256:{_CHECKSUMS[name]}", path, reporter, otherwise)
     return path.read_bytes()

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import as_json, digest
 from quanvex.inference.compact import Compaction
 from quanvex.models.saved import SavedModel
@@ -31,7 +31,9 @@ def require_suits_a_page(saved: SavedModel) -> None:
             "A kernel machine holds single patients' features, which a page would hand to every visitor."
         )
     if len({branch.modality for branch in saved.plan.branches}) > 1:
-        raise QuanvexError("The page takes one picture, and this model fuses several. Choose one with --model.")
+        raise QuanvexError(
+            f"The page takes one picture, and this model fuses several. Choose one with {option('model')}."
+        )
     if saved.reading.unit != "image":
         raise QuanvexError(f"The page takes one picture, and this model answers for a whole {saved.reading.unit}.")
 

@@ -10,7 +10,7 @@ import torch
 from quanvex.data.dataset import Dataset
 from quanvex.data.loading import DataOptions, load_dataset
 from quanvex.data.samples import Samples
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, command, option
 from quanvex.inference.model import load
 from quanvex.inference.scoring import labels_of_model
 from quanvex.papers import PAIR_TITLES, Features, Pair, Paper, Section
@@ -35,7 +35,9 @@ class ExternalCohort:
     def require_usable(self, paper: Paper, training: Dataset, reporter: Reporter) -> None:
         """Refuse a cohort that could not be scored, before anything is trained."""
         if paper.proposed is None:
-            raise QuanvexError(f"{paper.recipe.name} takes no --external. Give a cohort to `quanvex evaluate`.")
+            raise QuanvexError(
+                f"{paper.recipe.name} takes no {option('external')}. Give a cohort to {command('evaluate')}."
+            )
         options = DataOptions().after(training.labelling)
         cohort = load_dataset(self.data, options, reading=training.reading, classes=training.classes, reporter=reporter)
         labels_of_model(Samples.of(cohort.readable(skip=self.skip)), training.classes)

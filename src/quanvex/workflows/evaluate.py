@@ -12,7 +12,7 @@ from quanvex.backends.mitigation import checked_methods
 from quanvex.data.loading import DataOptions, load_dataset
 from quanvex.data.sources import DataSource
 from quanvex.data.subgroups import checked_by, read_subgroups
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import as_csv, as_json, private_folder
 from quanvex.inference.backend_job import BackendJob
 from quanvex.inference.evaluation import EvaluationResult, run_evaluation
@@ -197,7 +197,7 @@ def evaluate(
     reporter, folder = Reporter(quiet=quiet), Path(out).expanduser()
     perturbations = checked_perturbations(robustness)
     if not perturbations and robustness_samples is not None:
-        raise QuanvexError("--robustness-samples is for --robustness or --perturb.")
+        raise QuanvexError(f"{option('robustness_samples')} is for {option('robustness')}.")
     if (folder / _MEASUREMENTS).exists():
         raise QuanvexError(f"{folder} holds a backend's measurements, which are never replaced. Choose a new folder.")
     outputs = Outputs(folder)

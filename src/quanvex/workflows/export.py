@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, option
 from quanvex.files import claim_folder, require_claimable
 from quanvex.inference.compact import LEAST_AGREEMENT, Compaction, compacted
 from quanvex.inference.export import PRODUCER, Graph, metadata, to_file, to_graph
@@ -82,11 +82,14 @@ def export(
         True
     """
     if (onnx is None) == (web is None):
-        raise QuanvexError("Give one of --onnx FILE and --web DIR.")
+        raise QuanvexError(f"Give one of {option('onnx', 'FILE')} and {option('web', 'DIR')}.")
     if web is None and runtime is not None:
-        raise QuanvexError("--runtime is for --web.")
+        raise QuanvexError(f"{option('runtime')} is for {option('web')}.")
     if web is not None and answer_all:
-        raise QuanvexError("--answer-all is for --onnx. The page never answers for a picture that it does not know.")
+        raise QuanvexError(
+            f"{option('answer_all')} is for {option('onnx')}. The page never answers for a picture that it does not "
+            "know."
+        )
     path, reporter = Path(onnx or web or "").expanduser(), Reporter(quiet=quiet)
     if web is None:
         Outputs(path.parent).require_replaceable(path.name, PRODUCER, offset=4)  # The producer follows ONNX's version.
@@ -116,7 +119,7 @@ def _compact_graph(trained: Predictor, *, is_required: bool) -> tuple[Graph, Com
     if is_required:
         raise QuanvexError(
             f"No compact form gives {LEAST_AGREEMENT:.0%} of the model's answers. The best is {compaction}. "
-            "Nothing was written. Leave --compact out."
+            f"Nothing was written. Leave {option('compact')} out."
         )
     return to_graph(trained), None
 

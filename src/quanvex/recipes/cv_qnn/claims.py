@@ -103,7 +103,7 @@ class Sonawane(Paper):
     data = "841 photographs of the mouth that are not public, and 31 from another source"
     protocol = (
         "The paper validates on 100 of its own photographs, and tests on an external cohort of 31. Our validation set "
-        "is the supplied one, or 15% of the images. Without --external, the supplied test set or another 15% stands in "
+        "is the supplied one, or 15% of the images. Without a cohort, the supplied test set or another 15% stands in "
         "for the cohort."
     )
     reconstructed = ("the encoding and the readout's probability are ours",)
@@ -194,7 +194,7 @@ def _little_gain(deep: qx.ExperimentResult, shallow: qx.ExperimentResult) -> Jud
 
 def _on_external(trained: TrainedSetups) -> tuple[Judgement, Judgement]:
     if not trained.external:
-        untested = Judgement(UNTESTED, "give a cohort with --external")
+        untested = Judgement(UNTESTED, "no external cohort was given")
         return untested, untested
     paper, honest = (reaches(1, _EXTERNAL_IMAGES, trained.external[name].accuracy) for name in ("paper", "honest"))
     return paper, honest
