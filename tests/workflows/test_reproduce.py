@@ -130,7 +130,9 @@ def test_cv_qnn_has_seven_tables(phantoms, tiny_backbone, tmp_path, monkeypatch)
     for seed, label in enumerate(list(pd.read_csv(tmp_path / "two.csv")["label"].unique()) * 4):
         save(tmp_path / f"abroad/{label}/{seed}.png", texture(seed))
     done = qx.reproduce("cv-qnn", tmp_path / "two.csv", external=tmp_path / "abroad", **options)
-    answers = qx.load(tmp_path / "out/paper", variant=best_variant(tmp_path / "out/paper")).predict(tmp_path / "abroad", answer_all=True)
+    answers = qx.load(tmp_path / "out/paper", variant=best_variant(tmp_path / "out/paper")).predict(
+        tmp_path / "abroad", answer_all=True
+    )
     right = np.mean([label in image for image, label in zip(answers["image"], answers["predicted"], strict=True)])
     assert done.external["Accuracy, %"][0] == pytest.approx(100 * right)
     assert f"{right:.1%}" in done.claims.set_index("Claim").filter(like="external", axis=0)["Paper's protocol"].item()

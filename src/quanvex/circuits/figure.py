@@ -10,7 +10,7 @@ from quanvex.circuits.base import BaseCircuit, Gate
 from quanvex.circuits.drawing import CONTROL, SWAPPED, columns_of, labels_of, readout_of
 from quanvex.plotting import BLUE_TINT, GREY_TINT, ORANGE_TINT, StyledFigure, style
 
-_WIDTH, _TALLEST = 450, 600  # This fits a page, and stays legible when it is shrunk to a column of text.
+_WIDTH, _TALLEST = 450, 690  # This fits a page, and stays legible when it is shrunk to a column of text.
 _MARGIN, _PITCH, _BOX, _GAP = 24, 25, 20, 5
 _LETTER, _LONGEST_ANGLE = 3.9, 26  # These are the width of a letter of an angle, and the most letters.
 _FILLS = {"x": ORANGE_TINT, "w": BLUE_TINT}

@@ -12,11 +12,14 @@ class Exclusion:
 
     Attributes:
         count: Their number.
-        what: Words that follow the number, such as "blank images".
+        what: What they are, such as "blank images".
     """
 
     count: int
     what: str
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.count:,}"
 
 
 @dataclass(frozen=True)

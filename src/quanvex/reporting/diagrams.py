@@ -101,7 +101,7 @@ def flow_diagram(run: RunResult) -> StyledFigure:
     """Draw how many images were found, left out and used, and where the splits put them."""
     rows = []
     if run.intake and run.intake.left_out:
-        reasons = [f"{exclusion.count:,} {exclusion.what}" for exclusion in run.intake.left_out]
+        reasons = [str(exclusion) for exclusion in run.intake.left_out]
         left_out = _Box(f"{run.intake.found - run.intake.used:,} left out", reasons, ORANGE_TINT)
         rows += [_Row([_Box(f"{run.intake.found:,} images and other files found")]), _Row([left_out], aside=True)]
     elif run.intake:

@@ -42,7 +42,7 @@ def supplement(title: str, methods: str, tables: Sequence[str], figures: Mapping
     lines = [
         _PREAMBLE,
         rf"\section*{{\raggedright Methods: {escaped(title)}}}",
-        escaped(methods),
+        "\n\n".join(map(escaped, methods.split("\n\n"))),
         r"\section*{Figures}",
     ]
     for stem, figure in figures.items():

@@ -83,7 +83,7 @@ def _widths(block: list[_Column]) -> list[float]:
     of_all = [max(column.natural, _width(column.texts[0])) for column in block]
     for wanted in (of_cells, of_all):
         room = max(0, _LINE - _GAP * (len(block) - 1) - sum(widths))
-        lacking = [min(wish, _LINE) - width for wish, width in zip(wanted, widths, strict=True)]
+        lacking = [min(wish, 3 * _LINE) - width for wish, width in zip(wanted, widths, strict=True)]
         share = min(1, room / max(sum(lacking), 1e-9))
         widths = [width + share * lack for width, lack in zip(widths, lacking, strict=True)]
     return widths
@@ -94,26 +94,29 @@ def _tabulars(block: list[_Column]) -> Iterator[str]:
     kinds = "".join(f"p{{{width:.1f}em}}" for width in widths)
     heading, *rows = zip(*(column.texts for column in block), strict=True)
     pages: list[list[tuple[str, ...]]] = [[]]
-    lines = 0
+    lines = 0.0
     for row in rows:
         height = max(math.ceil(_width(text) / width * 1.15 - 0.15) for text, width in zip(row, widths, strict=True))
         if lines + height > _MOST_LINES and pages[-1]:
             pages.append([])
             lines = 0
         pages[-1].append(row)
-        lines += max(height, 1)
+        lines += max(height, 1) + 0.2
+    wraps = [column.natural > width + 0.01 for column, width in zip(block, widths, strict=True)]
+    between = "\n\\addlinespace[2pt]\n" if any(wraps) else "\n"
     for page in pages:
-        body = [_row(heading), r"\midrule", *map(_row, page)]
+        body = [_row(heading, wraps), r"\midrule", between.join(_row(row, wraps) for row in page)]
         opening = rf"\noindent\begin{{tabular}}{{@{{}}{kinds}@{{}}}}"
         yield "\n".join([opening, r"\toprule", *body, r"\bottomrule", r"\end{tabular}"])
 
 
-def _row(texts: Sequence[str]) -> str:
+def _row(texts: Sequence[str], wraps: Sequence[bool]) -> str:
+    """Write a row. In a column that `wraps`, every interval has a line of its own."""
     cells = []
-    for text in texts:
+    for text, is_wrapped in zip(texts, wraps, strict=True):
         cell = escaped(text)
-        if _INTERVAL.search(text):
-            cell = cell.replace(" to ", "~to~")
+        if _INTERVAL.search(text) and text.count(" ") == 3:
+            cell = cell.replace(" to ", "~to~").replace(" (", r"\newline (" if is_wrapped else "~(")
         cells.append(rf"\raggedright {cell}" if " " in cell or r"\allowbreak" in cell else cell)
     return " & ".join(cells) + r" \tabularnewline"
 

@@ -1,4 +1,4 @@
-"""A methods paragraph, from what the run really did."""
+"""A methods section, from what the run really did."""
 
 from quanvex.models.plan import Plan
 from quanvex.nn import QuantumLayer
@@ -13,13 +13,15 @@ from quanvex.training.instances import describe_pooling
 
 
 def methods(run: RunResult, experiment: ExperimentResult) -> str:
-    """Join what the data, each part of the plan and the statistics say of themselves."""
+    """Write paragraphs on the data, the model, the controls and the statistics, with blank lines between them."""
     model, plan, seeds = experiment.model, experiment.model.plan, ", ".join(map(str, experiment.seeds))
-    parts = [
+    on_data = [
         _data(run),
         *(note.text for note in run.notes if note.kind != NoteKind.USER),
         *(finding.text for finding in run.audit if finding.kind == NoteKind.SIMILAR_IDS),
         _share(plan),
+    ]
+    on_model = [
         experiment.methods,
         *(branch.describe(run.reading.window_of(branch.modality)) for branch in plan.branches),
         f"The head, with {model.weight_counts.head:,} trained weights, was: {plan.describe_head()}.",
@@ -27,13 +29,18 @@ def methods(run: RunResult, experiment: ExperimentResult) -> str:
         f"The head was trained {plan.learner.describe()}, once for each of the seeds {seeds}.",
         describe_pooling(run.unit) if run.unit != "image" else "",
         plan.describe_answers(run.classes),
+    ]
+    on_controls = [
         "The controls had the same folds and seeds." if experiment.controls else "",
         *(_control(control, plan) for control in experiment.controls),
         *(_baseline(baseline) for baseline in experiment.baselines),
+    ]
+    on_analysis = [
         statistics_of(run),
         f"We used Quanvex {run.versions['quanvex']} with PyTorch {run.versions['torch']}.",
     ]
-    return " ".join(filter(None, parts))
+    paragraphs = (" ".join(filter(None, parts)) for parts in (on_data, on_model, on_controls, on_analysis))
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _data(run: RunResult) -> str:
@@ -56,8 +63,8 @@ def on_exclusions(run: RunResult) -> str:
     """Say what was left out on reading the data, if the run has a record of that."""
     if run.intake is None:
         return ""
-    reasons = "; ".join(f"{exclusion.count:,} {exclusion.what}" for exclusion in run.intake.left_out)
-    return f"Left out on reading: {reasons or 'nothing'}."
+    reasons = "; ".join(map(str, run.intake.left_out))
+    return f"Some were left out on reading ({reasons})." if reasons else "No image was left out on reading."
 
 
 def _share(plan: Plan) -> str:

@@ -79,7 +79,7 @@ class Run(RunResult):
         with style():
             drawn = make_sheet(self, chosen).figures | data_sheet(self)[1]
         if name is None:
-            return next(iter(drawn.values()))
+            return drawn.get("differences", drawn["against-controls"])
         if name not in drawn:
             raise unknown("figure", name, drawn)
         return drawn[name]

@@ -30,9 +30,9 @@ class Sheet:
 def make_sheet(run: RunResult, experiment: ExperimentResult) -> Sheet:
     """Make an experiment's sheet. Call this, and save its figures, inside `figures.style()`."""
     model, drawn = experiment.model, figures.paired_figures(experiment.comparisons, run.margin)
-    drawn |= _figures(experiment, run.classes, run.positive)
     drawn["model"] = model_diagram(experiment, run.classes)
     drawn |= {stem: circuit.draw() for stem, circuit in circuits_of(experiment).items()}
+    drawn |= _figures(experiment, run.classes, run.positive)
     main_members = [model] if experiment.is_baseline else [model, experiment.twin]
     screenings = {member.label: member.screening(run.classes, run.positive) for member in main_members}
     made = _tables(experiment, run.classes, by_patient=run.unit != "patient")

@@ -43,7 +43,7 @@ def report(*runs: RunResult | PathText, out: PathText | None = None) -> Path:
     """Write a run's page again, with its tables and figures for a manuscript. Or set several runs side by side.
 
     Neither the images nor the recipes are needed. Each experiment gets a folder with its tables (CSV, LaTeX), figures
-    (SVG, PDF), methods paragraph, checklists and references, and `supplement.tex`, an article that holds them all.
+    (SVG, PDF), methods section, checklists and references, and `supplement.tex`, an article that holds them all.
 
     Args:
         *runs: One run or several, each as a `qx.Run` or as its folder.
