@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jpeg_ls
 import numpy as np
 import pydicom
 import pytest
@@ -330,6 +331,19 @@ def test_objects_without_pixels(name):
     assert not is_image(SAMPLES / name)
     with pytest.raises(ImageError, match="holds no image"):
         read_header(SAMPLES / name)
+
+
+@pytest.mark.parametrize("planar", [0, 1])
+def test_jpeg_ls_in_colour_from_another_encoder(planar, tmp_path):
+    colours = np.random.default_rng(0).integers(0, 8, (16, 24, 3), np.uint8) + np.uint8([0, 100, 200])
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = uid.UltrasoundImageStorage
+    dataset.set_pixel_data(colours, "RGB", 8)
+    stored = np.ascontiguousarray(colours.transpose(2, 0, 1)) if planar else colours
+    dataset.PixelData = encapsulate([bytes(jpeg_ls.encode_array(stored, interleave_mode=0 if planar else 2))])
+    dataset.file_meta.TransferSyntaxUID, dataset.PlanarConfiguration = uid.JPEGLSLossless, planar
+    dataset.save_as(tmp_path / "colour.dcm", enforce_file_format=True)
+    np.testing.assert_array_equal(np.rint(255 * read_image(tmp_path / "colour.dcm")), colours)
 
 
 def test_jpeg_ls_stream_cut_short(write):

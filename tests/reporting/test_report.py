@@ -1,17 +1,19 @@
 import csv
+import io
 import json
+import re
 import shutil
 import xml.etree.ElementTree as ET
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import quanvex as qx
 from quanvex.reporting.figures import whole_counts
 from quanvex.reporting.latex import latex
-from quanvex.workflows.report import report
 
 CLASSES = {"clear": "<script>alert(1)</script>", "ring": "=1+1", "solid": "$x^$"}
 FOURTH = "_a_b%"
@@ -33,19 +35,19 @@ def awkward(phantoms, quick, tmp_path_factory):
     qx.inspect(folder / "data", out=folder / "inspection", quiet=True)
     shutil.rmtree(folder / "data")
     first = (folder / "run/report.html").read_bytes()
-    assert report(folder / "run").read_bytes() == first
+    assert qx.report(folder / "run").read_bytes() == first
     return folder
 
 
 def test_names_stay_text_in_every_export(awkward):
     exports = awkward / "run/report/1-hqcnn"
-    assert {path.suffix for path in exports.iterdir()} == {".csv", ".tex", ".svg", ".pdf", ".txt"}
+    assert {path.suffix for path in exports.iterdir()} == {".csv", ".tex", ".svg", ".pdf", ".txt", ".bib"}
     assert {"=1+1", "$x^$", FOURTH} <= set(ET.parse(exports / "confusion.svg").getroot().itertext())
     tex = (exports / "per-class.tex").read_text()
-    assert all(text in tex for text in [r"\$x\textasciicircum{}\$ &", r"\_a\_b\% &", r"\textless{}script"])
+    assert all(text in tex for text in [r"\$x\textasciicircum{}\$ &", r"\_a\_b\% &", r"\textless{}\allowbreak{}script"])
     for path in [*exports.glob("*.csv"), awkward / "run/predictions.csv", awkward / "inspection/images.csv"]:
         assert not any(cell.startswith("=") for row in csv.reader(path.read_text().splitlines()) for cell in row)
-    assert r"{[}1{]} \textbackslash{}b \\" in latex(pd.DataFrame({"a": [r"[1] \b"]}))
+    assert r"{[}1{]} \textbackslash{}b \tabularnewline" in latex(pd.DataFrame({"a": [r"[1] \b"]}))
 
 
 def test_a_class_that_is_never_tested_is_undefined(awkward):
@@ -84,7 +86,7 @@ def test_the_methods_tell_the_real_settings(awkward):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 def test_pages_in_a_browser_on_a_phone(awkward, study):
     pages = [awkward / "run/report.html", awkward / "run/cases.html", awkward / "inspection/inspect.html"]
-    pages += [study.report, report(awkward / "run", study.path, out=awkward / "both")]
+    pages += [study.report, qx.report(awkward / "run", study.path, out=awkward / "both")]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for path in pages:
@@ -100,6 +102,8 @@ def test_pages_in_a_browser_on_a_phone(awkward, study):
             assert page.evaluate("document.documentElement.scrollWidth") <= 390
             assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
             assert page.locator("script").count() == 0
+            for link in page.locator("nav a").all():
+                assert page.locator(link.get_attribute("href")).count() == 1
             assert path.stat().st_size < 10_000_000
             assert path not in pages[:3] or all(name in page.inner_text("body") for name in CLASSES.values())
         browser.close()
@@ -127,3 +131,40 @@ def test_exported_tables_hold_the_results_in_full(awkward):
     assert tests["Could have shown, points"].tolist() == pytest.approx(
         [100 * test["detectable"] for test in results["comparisons"]], rel=1e-14
     )
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_cases_are_filtered_and_zoomed_and_wide_tables_show_a_cue(study):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto((study.path / "cases.html").as_uri())
+        captions = page.locator(".case:visible figcaption")
+        every = captions.all_inner_texts()
+        page.get_by_label("True class").select_option(label="ring")
+        assert captions.all_inner_texts() == [text for text in every if text.startswith("ring")] != []
+        page.get_by_label("Mistakes only").check()
+        assert captions.all_inner_texts() == [text for text in every if re.match("ring, predicted [^r]", text)]
+        page.reload()
+        picture = page.locator(".case:visible img").first
+        small = picture.bounding_box()["width"]
+        picture.click()
+        assert 2 * small < picture.bounding_box()["width"] < 390
+
+        page.goto(study.report.as_uri())
+        wide = page.locator("figure", has_text="Scores on the held-out").locator(".scroll")
+
+        def tint_at_the_right_edge():
+            pixels = np.asarray(Image.open(io.BytesIO(wide.screenshot())).convert("RGB"), int)[:, -4]
+            return np.median(pixels[:, 2] - pixels[:, 0])
+
+        assert tint_at_the_right_edge() > 20
+        wide.evaluate("element => element.scrollLeft = element.scrollWidth")
+        assert tint_at_the_right_edge() == 0
+        browser.close()
+
+
+def test_captions_are_numbered_in_order(study):
+    for word in ("Table", "Figure"):
+        numbers = list(map(int, re.findall(rf"<b>{word} (\d+)\.</b>", study.report.read_text())))
+        assert numbers == list(range(1, max(10, len(numbers)) + 1))

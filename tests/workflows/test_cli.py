@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -38,7 +39,7 @@ def test_every_help_has_an_example(name, command):
     assert f"Example: quanvex {name}" in command(name, "--help").out
 
 
-def test_the_demo_is_offline_and_says_that_it_is_synthetic(command, tmp_path, monkeypatch):
+def test_the_demo_catches_its_leak_offline_and_says_that_it_is_synthetic(command, tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the demo used the network"))
     done = command("demo", "--out", tmp_path / "demo")
     assert done.ok
@@ -46,7 +47,12 @@ def test_the_demo_is_offline_and_says_that_it_is_synthetic(command, tmp_path, mo
     assert "synthetic" in done.out
     assert "synthetic" in (tmp_path / "demo/report.html").read_text()
     results = json.loads((tmp_path / "demo/results.json").read_text())
-    assert all(model["metrics"]["accuracy"]["low"] > 1 / 3 for model in results["models"])
+    flattered, honest = map(float, re.findall(r"the model scores ([\d.]+)%", done.out))
+    assert honest == pytest.approx(100 * results["models"][0]["metrics"]["balanced_accuracy"]["value"], abs=0.05)
+    assert 85 < honest < flattered - 3
+    assert "found 210 of the 210 copies" in done.out
+    assert (results["data"]["samples"], results["data"]["groups"]) == (420, 210)
+    assert results["verdicts"][0]["reason"] in done.out
 
 
 def test_a_dry_run_shows_splits_and_costs_and_writes_no_run(command, phantoms, tmp_path):

@@ -115,7 +115,7 @@ def test_arrays_train_and_predict_as_their_files_do(study, data, phantoms, quick
     assert qx.train((images, labels, patients), out=run.path, dry_run=True, **quick).tasks == 0
     by_number = pd.DataFrame({"image": range(54), "predicted": data.labels})
     found = qx.compare((images, labels, patients), [by_number, run], out=tmp_path / "compared", quiet=True)
-    assert found.table["Accuracy"][0] == "100.0%"
+    assert found.table["Accuracy, %"][0] == 100
 
 
 @pytest.mark.parametrize(
@@ -316,7 +316,7 @@ def test_one_score_needs_to_say_whose_it_is(two, tmp_path):
     tables = [scores_for(two, skill)[["image", "p_tumour"]].rename(columns={"p_tumour": "score"}) for skill in (9, 0)]
     with pytest.raises(qx.QuanvexError, match="could be the score of left or of right"):
         qx.compare(unclear, tables, out=tmp_path, quiet=True)
-    assert qx.compare(unclear, tables, out=tmp_path, positive="right", quiet=True).table["AUC"][0] == "1.000"
+    assert qx.compare(unclear, tables, out=tmp_path, positive="right", quiet=True).table["AUC"][0] == 1
 
 
 def test_folds_are_checked_for_patients_and_copies(two, phantoms, tmp_path):

@@ -48,9 +48,14 @@ def test_the_twin_answers_for_the_circuit_and_all_controls_for_the_best(study, s
 
 
 def test_a_row_of_the_table_speaks_of_its_own_model(study):
-    table = dataclasses.replace(study, experiments=[judged(study, linear=0.9, classical=0.7)]).table.set_index("Model")
+    run = dataclasses.replace(study, experiments=[judged(study, linear=0.9, classical=0.7)])
+    table = run.brief_table.set_index("Model")
     assert table.loc["hqcnn:linear", "Against the quantum model"].startswith("better (+")
     assert table.loc["hqcnn:classical", "Against the quantum model"].startswith("worse (-")
+    model, linear = run.table.iloc[0], run.table.set_index("Model").loc["hqcnn:linear"]
+    lead = linear["Balanced accuracy, %"] - model["Balanced accuracy, %"]
+    assert (linear["Against the quantum model"], linear["Difference, points"]) == ("better", pytest.approx(lead))
+    assert 0 < linear["Difference, points, low"] < lead < linear["Difference, points, high"]
 
 
 def test_the_correction_covers_the_whole_run_and_the_margin_is_kept(phantoms, quick, tmp_path, command):

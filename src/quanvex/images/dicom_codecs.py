@@ -10,8 +10,12 @@ from pydicom.pixels.utils import iter_pixels
 
 from quanvex.images.header import ImageError
 
+_JPEG_LS = "quanvex"
+for _syntax in uid.JPEGLSTransferSyntaxes:
+    get_decoder(_syntax).add_plugin(_JPEG_LS, ("quanvex.images.jpeg_ls", "decode_frame"))
+
 # GDCM comes last, and so gets only lossless JPEG: it can end the process on a damaged stream, where the others raise.
-_PLUGINS = ("pydicom", "pyjpegls", "pylibjpeg", "pillow", "gdcm")
+_PLUGINS = ("pydicom", _JPEG_LS, "pylibjpeg", "pillow", "gdcm")
 
 # The markers of JPEG segments.
 _LOSSLESS_FRAME = 0xC3
@@ -33,7 +37,7 @@ def decode(dataset: Dataset, frames: Sequence[int]) -> Iterator[tuple[int, np.nd
     if plugin == "gdcm":
         for frame in frames:
             _check_for_gdcm(dataset, _segments(dataset, frame))
-    elif plugin == "pyjpegls":
+    elif plugin == _JPEG_LS:
         # This decoder takes seconds to give up on a stream that lacks its end marker.
         if not all(b"\xff\xd9" in _stream(dataset, frame) for frame in frames):
             raise ImageError("the JPEG-LS stream in the DICOM file is cut short")

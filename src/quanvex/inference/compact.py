@@ -38,7 +38,7 @@ class Compaction:
 
     def __str__(self) -> str:
         kind = "thumbnails of the run's images" if self.from_thumbnails else "of the run's images"
-        form = "every fold's model" if self.fold is None else f"the model of fold {self.fold}"
+        form = "the whole model" if self.fold is None else f"the model of fold {self.fold}"
         agreement = f"{self.agreement:.1%} of {self.images:,} {kind}"
         return f"{form} with {self.bits}-bit weights, which gave the full model's answer for {agreement}"
 

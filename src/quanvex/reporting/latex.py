@@ -116,7 +116,7 @@ def _row(texts: Sequence[str], wraps: Sequence[bool]) -> str:
     for text, is_wrapped in zip(texts, wraps, strict=True):
         cell = escaped(text)
         if _INTERVAL.search(text) and text.count(" ") == 3:
-            cell = cell.replace(" to ", "~to~").replace(" (", r"\newline (" if is_wrapped else "~(")
+            cell = cell.replace(" to ", "~to~").replace(" (", r"\newline (" if is_wrapped else " (")
         cells.append(rf"\raggedright {cell}" if " " in cell or r"\allowbreak" in cell else cell)
     return " & ".join(cells) + r" \tabularnewline"
 
