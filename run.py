@@ -2,6 +2,7 @@
 
 python3 run.py demo      any `quanvex` command works here
 python3 run.py test      further arguments go to pytest
+python3 run.py docs      builds the manual as a site
 """
 
 import hashlib
@@ -37,6 +38,9 @@ def main(arguments):
     if arguments[:1] == ["test"]:
         install("[test]")
         return subprocess.call([PROGRAMS / "python", "-m", "pytest", *arguments[1:]], cwd=ROOT)
+    if arguments == ["docs"]:
+        install("[docs]")
+        return subprocess.call([PROGRAMS / "python", "-m", "zensical", "build", "--strict"], cwd=ROOT)
     install("")
     return subprocess.call([PROGRAMS / "quanvex", *arguments])
 

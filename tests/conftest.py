@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +14,7 @@ import quanvex as qx
 from quanvex.cli import main
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.machine import collect_garbage_rarely
+from quanvex.web.runtime import PACKAGE
 
 # Tests run side by side, so idle threads would only take each other's time. Those about threads ask for more.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["LOKY_MAX_CPU_COUNT"] = "1"
@@ -109,3 +112,11 @@ def tiny_backbone(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
     save_file(timm.create_model("test_resnet").state_dict(), path)
     return {"backbone": "test_resnet", "weights": path, "image_size": 32, "front_epochs": 1, "epochs": 2}
+
+
+@pytest.fixture(scope="session")
+def web_runtime(tmp_path_factory):
+    """The npm archive of ONNX Runtime Web."""
+    folder = tmp_path_factory.mktemp("npm")
+    subprocess.run([shutil.which("npm"), "pack", "--silent", PACKAGE], cwd=folder, check=True)
+    return next(folder.glob("*.tgz"))

@@ -8,6 +8,7 @@ import shutil
 import typing
 
 import pytest
+from write_reference import function_of, public_members
 
 import quanvex as qx
 from quanvex.workflows.evaluate import EvaluateOptions
@@ -41,6 +42,14 @@ def test_every_public_name_has_a_docstring():
     names = public(qx, qx.circuits, qx.nn, qx.papers, qx.plans, qx.recipes, qx.testing)
     assert len(names) > 100
     assert [name for name, value in names.items() if not vars(value).get("__doc__", value.__doc__)] == []
+    members = {
+        f"{name}.{member_name}": function_of(member)
+        for name, value in names.items()
+        if inspect.isclass(value)
+        for member_name, member in public_members(value).items()
+    }
+    assert len(members) > 100
+    assert [name for name, function in members.items() if not function.__doc__] == []
 
 
 def test_every_top_level_name_has_an_example_and_every_function_says_what_it_takes_and_gives():

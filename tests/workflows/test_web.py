@@ -3,7 +3,6 @@
 import http.client
 import json
 import shutil
-import subprocess
 import threading
 from contextlib import contextmanager
 
@@ -26,13 +25,6 @@ NAMES = {"clear": "<img src=x onerror=alert(1)>", "ring": 'a "ring" & more', "so
 ORIENTATION = 0x0112
 
 
-@pytest.fixture(scope="module")
-def package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("npm")
-    subprocess.run([shutil.which("npm"), "pack", "--silent", runtime.PACKAGE], cwd=folder, check=True)
-    return next(folder.glob("*.tgz"))
-
-
 def photograph(scan, size=None):
     grey = Image.open(scan).convert("L")
     grey = np.asarray(grey.resize(size, Image.Resampling.BICUBIC) if size else grey)
@@ -40,7 +32,7 @@ def photograph(scan, size=None):
 
 
 @pytest.fixture(scope="module")
-def site(phantoms, tiny_backbone, package, tmp_path_factory):
+def site(phantoms, tiny_backbone, web_runtime, tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("web"), pd.read_csv(phantoms)
     for number, image in enumerate(table["image"]):
         photograph(phantoms.parent / image, [(96, 96), (300, 200), (600, 800)][number % 3]).save(
@@ -53,7 +45,7 @@ def site(phantoms, tiny_backbone, package, tmp_path_factory):
     run = qx.train(
         table, out=folder / "run", model="cv-qnn", settings=tiny_backbone, seeds=[0], quiet=True, report=False
     )
-    return qx.export(run.path, web=folder / "site", runtime=package, quiet=True).path
+    return qx.export(run.path, web=folder / "site", runtime=web_runtime, quiet=True).path
 
 
 @contextmanager
@@ -215,18 +207,22 @@ def test_the_runtime_comes_from_a_download_or_a_folder_and_only_with_its_checksu
         assert runtime.runtime_files(None, QUIET) == expected
         (served / "ort.wasm.min.mjs").write_text("alert(1)")
         monkeypatch.setenv("QUANVEX_CACHE", str(tmp_path / "cache"))
-        for package, message in [(None, "Cannot download"), (served.parent, "is not that of"), (served, "is not the")]:
+        for package, message in [
+            (None, "Cannot download"),
+            (served.parent, "is not that of"),
+            (served, "is not the"),
+        ]:
             with pytest.raises(qx.QuanvexError, match=message):
                 runtime.runtime_files(package, QUIET)
 
 
-def test_a_folder_of_the_user_s_and_a_private_model_are_refused(phantoms, tiny_backbone, study, package, tmp_path):
+def test_a_folder_of_the_user_s_and_a_private_model_are_refused(phantoms, tiny_backbone, study, web_runtime, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(qx.QuanvexError, match=r"index\.html"):
-        qx.export(study.path, web=tmp_path, runtime=package)
+        qx.export(study.path, web=tmp_path, runtime=web_runtime)
     settings = {name: tiny_backbone[name] for name in ("backbone", "weights", "image_size")}
     run = qx.train(
         phantoms, out=tmp_path / "run", model="qsvm", settings=settings, folds=2, seeds=[0], quiet=True, report=False
     )
     with pytest.raises(qx.QuanvexError, match="single patients' features"):
-        qx.export(run.path, web=tmp_path / "site", runtime=package)
+        qx.export(run.path, web=tmp_path / "site", runtime=web_runtime)

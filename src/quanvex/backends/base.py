@@ -78,11 +78,9 @@ class Backend:
 
     Attributes:
         name: What pages call it.
-        options: The settings that pages show.
         identity: A hash of whatever else decides its results. Measurements serve only the backend that made them.
         is_local: Whether it is known to run on this machine, at no charge.
         has_queue: Whether a job has an ID, by which a later command can fetch it.
-        mitigation: The error mitigation that it does of its own accord.
         qubits: The number that it has, if that is limited.
     """
 
@@ -94,10 +92,12 @@ class Backend:
 
     @property
     def options(self) -> dict[str, Any]:
+        """Return the settings that pages show."""
         return {}
 
     @property
     def mitigation(self) -> list[str]:
+        """Name the error mitigation that it does of its own accord."""
         return []
 
     def most_circuits(self, shots: int) -> int:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from quanvex.data.aliases import similar_ids
 from quanvex.data.dataset import Dataset
+from quanvex.data.entries import natural_order
 from quanvex.data.samples import Samples
 from quanvex.data.shortcuts import find_shortcuts, predicting_columns
 from quanvex.data.subgroups import read_subgroups
@@ -44,7 +45,9 @@ class Audit:
 
     def counts(self) -> pd.DataFrame:
         """Count images, patients, groups and images per supplied split, for each class and for all."""
-        parts = sorted(set(self.images["part"]) - {""})
+        supplied = set(self.images["part"]) - {""}
+        splits = [split for split in ("train", "val", "test") if split in supplied]
+        parts = [*splits, *sorted(supplied.difference(splits), key=natural_order)]
 
         def row(name: str, images: pd.DataFrame) -> dict[str, str | int]:
             numbers = {"Images": len(images)}

@@ -23,6 +23,7 @@ class LabelledRows:
 
     @property
     def table(self) -> pd.DataFrame:
+        """Return the table, with a row for each image or sample."""
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -30,6 +31,7 @@ class LabelledRows:
 
     @functools.cached_property
     def classes(self) -> list[str]:
+        """Return the names of the classes, in the order of their numbers."""
         return sorted(set(self.table["label"]) - {""}, key=natural_order)
 
     @functools.cached_property

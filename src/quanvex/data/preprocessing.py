@@ -31,6 +31,7 @@ class Preprocessing(BaseModel):
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """Return the channels, the height and the width of a prepared image."""
         return self.channels, self.size, self.size
 
     def describe(self, window: tuple[float, float] | None) -> str:

@@ -104,6 +104,7 @@ class Model(Predictor):
 
     @property
     def classes(self) -> list[str]:
+        """Return the names of the classes, in the order of the probabilities."""
         return self.saved.classes
 
     def __repr__(self) -> str:

@@ -49,6 +49,7 @@ class Layer(BaseModel):
 
     @property
     def has_circuit(self) -> bool:
+        """Say whether the layer runs a circuit, in Quanvex or in another library."""
         return self.circuits_become != "classical" and (any(_circuits_in(self.arguments)) or bool(self.left_in))
 
     @property

@@ -160,6 +160,7 @@ class Plan(_Value):
 
     @property
     def is_quantum(self) -> bool:
+        """Say whether any layer runs a circuit."""
         return any(layer.has_circuit for layer in self.layers)
 
     @property

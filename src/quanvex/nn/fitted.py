@@ -19,6 +19,7 @@ class Standardise(nn.Module):
         self.register_buffer("scale", torch.ones(width))
 
     def fit(self, x: Tensor) -> None:
+        """Learn each feature's mean and deviation from these training samples."""
         deviation, mean = torch.std_mean(x.float().flatten(0, -2), 0, correction=0)
         self.mean.copy_(mean)
         self.scale.copy_(1 / deviation.clamp(min=0.05 * deviation.median().item() + 1e-6))
@@ -43,6 +44,7 @@ class Components(nn.Module):
         self.register_buffer("axes", torch.zeros(count, width))
 
     def fit(self, x: Tensor) -> None:
+        """Find the mean and the principal components of these training samples."""
         from sklearn.utils.extmath import randomized_svd  # Its import takes a second, and `predict` does without it.
 
         self.mean.copy_(x.mean(0))
@@ -71,6 +73,7 @@ class MinMax(nn.Module):
         self.register_buffer("span", torch.ones(width))
 
     def fit(self, x: Tensor) -> None:
+        """Learn each feature's range from these training samples."""
         self.least.copy_(x.amin(0))
         self.span.copy_((x.amax(0) - self.least).clamp(min=1e-12))
 

@@ -104,6 +104,7 @@ class AttentionPool(nn.Module):
         self.position = nn.Parameter(torch.zeros(tokens, hidden))
 
     def fit(self, tokens: Tensor) -> None:
+        """Learn the tokens' mean and deviation from training samples."""
         self.standardise.fit(tokens)
 
     def attend(self, tokens: Tensor) -> tuple[Tensor, Tensor]:

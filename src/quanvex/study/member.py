@@ -201,12 +201,14 @@ class MemberResult(ScoredModel):
 
     @property
     def weight_counts(self) -> WeightCounts:
+        """Count the trained weights of one fold's front end, head and circuits."""
         head, tunings = self.heads[0][0], self.tunings[0]
         circuit = sum(record.circuit_weights for record in [head, *tunings])
         return WeightCounts(sum(tuning.weights for tuning in tunings), head.weights, circuit)
 
     @property
     def seconds(self) -> TrainingSeconds:
+        """Return the time that its front ends and heads took to train."""
         heads, tunings = _flat(self.heads), _flat(self.tunings)
         per_epoch = float(np.mean([epoch.seconds for head in heads for epoch in head.epochs]))
         return TrainingSeconds(
@@ -226,11 +228,13 @@ class MemberResult(ScoredModel):
 
     @property
     def kept_norm(self) -> KeptNorm | None:
+        """Return the share of a photonic state that lies within its Fock cutoff, if it has one."""
         norms = self.watched.get("kept_norm")
         return None if norms is None else KeptNorm(float(norms.mean()), float(norms.min()))
 
     @property
     def uncertainty(self) -> Uncertainty | None:
+        """Return the mean posterior deviation on its right and wrong answers, if its head is Bayesian."""
         deviations = self.watched.get("uncertainty")
         if deviations is None:
             return None

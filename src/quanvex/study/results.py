@@ -63,6 +63,7 @@ class ExperimentResult:
 
     @property
     def title(self) -> str:
+        """Return the recipe's name, with the settings that differ from its defaults."""
         return titled(self.recipe, self.variant)
 
     @property
@@ -72,6 +73,7 @@ class ExperimentResult:
 
     @property
     def controls(self) -> list[MemberResult]:
+        """Return the members other than the quantum model."""
         return self.members[1:]
 
     @property

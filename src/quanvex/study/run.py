@@ -145,6 +145,7 @@ class RunResult:
 
     @property
     def class_counts(self) -> dict[str, int]:
+        """Count the samples of each class."""
         return dict(zip(self.classes, np.bincount(self.samples["label"]).tolist(), strict=True))
 
     @property

@@ -8,6 +8,7 @@ from quanvex.errors import listing
 from quanvex.stats.comparison import (
     BETTER,
     EQUIVALENT,
+    INCONCLUSIVE,
     LEAST_SEEDS,
     WORSE,
     Comparison,
@@ -126,8 +127,6 @@ def _on_the_circuit(
             "No, the two are equivalent.",
             f"{reason} That is within {100 * margin:g} points either way.",
         )
-    if test.low > 0 or test.high < 0:
-        reason += " That does not survive the correction for the run's other comparisons."
     reach = f"This data could have shown a difference of about {100 * test.detectable:.1f} points."
     if test.needs_seeds:
         reach += " The seeds differ, so more of them would settle more."
@@ -159,7 +158,10 @@ def _highest(best: ScoredModel) -> str:
 def _gap(control: ScoredModel, comparisons: Mapping[str, Comparison]) -> str:
     test = comparisons[control.name]
     against = f"its twin, {control.name}" if control.role == "twin" else control.name
-    return (
+    gap = (
         f"Against {against}, the model's balanced accuracy differs by {points(test.difference)} points "
         f"(95% interval {points(test.low)} to {points(test.high)})."
     )
+    if test.judged and test.verdict == INCONCLUSIVE and (test.low > 0 or test.high < 0):
+        return f"{gap} That does not survive the correction for the run's other comparisons."
+    return gap
