@@ -5,6 +5,7 @@ Run `python scripts/write_reference.py` after changing either. A test fails whil
 
 import functools
 import inspect
+import re
 import textwrap
 from pathlib import Path
 
@@ -144,7 +145,7 @@ def signature_of(function):
     """Write the parameters with their defaults. Their types are left to the table below."""
     parameters = inspect.signature(function).parameters.values()
     plain = [found.replace(annotation=found.empty) for found in parameters if found.name not in ("self", "cls")]
-    return str(inspect.Signature(plain))
+    return re.sub(r"<[\w.]+ object at \w+>", "...", str(inspect.Signature(plain)))
 
 
 def sections_of(docstring):

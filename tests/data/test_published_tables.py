@@ -68,7 +68,7 @@ def test_named_columns_overrule_headings(read):
 def test_a_refusal_lists_every_column_and_the_option(read):
     with pytest.raises(qx.QuanvexError) as refusal:
         read("image,stage,grade,age\na,T1,low,50\nb,T2,high,61")
-    for part in ["'stage': 'T1', 'T2'", "'grade': 'low', 'high'", "'age': '50', '61'", "--column label=HEADING"]:
+    for part in ["'stage': 'T1', 'T2'", "'grade': 'low', 'high'", "'age': '50', '61'", "columns={'label': 'HEADING'}"]:
         assert part in str(refusal.value)
 
 
@@ -83,15 +83,15 @@ def test_a_refusal_lists_every_column_and_the_option(read):
         ("image,label\na,Ödem\nb,x".encode("cp1252"), {}, "not UTF-8"),
         (NIH, {}, "several findings.*--positive"),
         (NIH, {"positive": "Efusion"}, "Did you mean 'Effusion'"),
-        (CHEXPERT, {}, "--positive 'No Finding'"),
+        (CHEXPERT, {}, "positive='No Finding'"),
         (CHEXPERT, {"positive": "pleural effusion"}, "uncertain or not given in 1 rows.*row 5.*--uncertain"),
         (CHEXPERT, {"columns": {"label": "Pleural Effusion"}}, "--uncertain"),
         ("image,Mass\na,1\nb,0\nc,", {"positive": "Mass"}, "not given in 1 rows"),
         ("image,biopsied,Mass\na,1,1\nb,0,0\nc,1,", {"columns": {"label": "Mass"}}, "not given in 1 rows"),
         ("image,label,site\na,,x\nb,,y", {"positive": "Mass", "uncertain": "skip"}, "the label is empty"),
         ("image,Mass\na,1\nb,0\nc,-1\nd,0", {}, "--uncertain"),
-        ("image,label\na,x\nb,y", {"uncertain": "skip"}, "--uncertain is for a finding"),
-        (CHEXPERT, {"positive": "Effusion"}, "--positive 'Pleural Effusion'"),
+        ("image,label\na,x\nb,y", {"uncertain": "skip"}, "`uncertain` is for a finding"),
+        (CHEXPERT, {"positive": "Effusion"}, "positive='Pleural Effusion'"),
         ("image,Mass,Other\na,1,0\nb,2,1", {"positive": "Mass"}, "row 3: 'Mass' holds '2'"),
     ],
 )

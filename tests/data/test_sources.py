@@ -184,7 +184,7 @@ def test_every_unreadable_file_is_listed_and_can_be_left_out(tmp_path):
     (tmp_path / "a/cut.jpg").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "b/empty.png").touch()
     dataset = load_dataset(tmp_path)
-    with pytest.raises(qx.QuanvexError, match=r"(?s)2 of 4.*a/cut\.jpg.*b/empty\.png: the file is empty.*--skip-unr"):
+    with pytest.raises(qx.QuanvexError, match=r"(?s)2 of 4.*a/cut\.jpg.*b/empty\.png: the file is empty.*skip_unre"):
         dataset.readable(skip=False)
     assert dataset.readable(skip=True).images["image"].tolist() == ["a/1.png", "b/1.png"]
 

@@ -69,7 +69,7 @@ def test_the_paper_split_is_by_image_and_says_so():
     ("labels", "groups", "folds", "message"),
     [
         ([0] * 9, range(9), None, "at least two classes"),
-        ([0] * 6 + [1] * 6, [*range(6), 6, 6, 7, 7, 8, 8], None, "'1' has 3. Use --folds 3"),
+        ([0] * 6 + [1] * 6, [*range(6), 6, 6, 7, 7, 8, 8], None, "'1' has 3. Use folds=3"),
         ([0, 1] * 6, range(12), 1, "at least 2 folds"),
     ],
 )

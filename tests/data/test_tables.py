@@ -121,7 +121,7 @@ def test_a_class_typed_in_another_case_is_one_class(folder):
         (CLEAN.replace('"', ""), "row 4: it has more cells"),
         (CLEAN.replace("None,007", 'None,"007'), "row 2: .* quote"),
         (CLEAN.replace("patient", "split"), "the split is train, val or test"),
-        (CLEAN.replace("patient", "patient_pseudonym"), "--column patient=patient_pseudonym"),
+        (CLEAN.replace("patient", "patient_pseudonym"), "columns={'patient': 'patient_pseudonym'}"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.replace("b.png", "gone.png"), "img/gone.png: the file does not exist"),
         *((CLEAN.replace("Ödem", mark), "row 3 of the table.*not known") for mark in ["?", "n/a", "NA", "-", "None?"]),

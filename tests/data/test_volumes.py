@@ -66,7 +66,7 @@ def test_a_patient_of_two_classes_needs_a_stated_rule(tmp_path):
     with pytest.raises(qx.QuanvexError, match="P1 lie in several classes"):
         samples_of(tmp_path, unit="patient", positive="spot")
     (tmp_path / "labels.csv").write_text("image,label,patient\nclear/P1/1,clear,P1\nspot/P1/2,spot,P1\nP2/1,clear,P2")
-    with pytest.raises(qx.QuanvexError, match=r"1 have images of several classes: P1.*--positive"):
+    with pytest.raises(qx.QuanvexError, match=r"1 have images of several classes: P1.*`positive`"):
         samples_of(tmp_path, unit="patient")
     assert samples_of(tmp_path, unit="patient", positive="spot").table["label"].value_counts().tolist() == [1, 1]
 
@@ -96,7 +96,7 @@ def test_pictures_are_a_volume_by_a_tables_word_or_the_users(tmp_path):
 
 @pytest.mark.parametrize("unit", ["volume", "patient"])
 def test_a_unit_that_the_data_lacks_is_refused(tmp_path, unit):
-    with pytest.raises(qx.QuanvexError, match=f"--unit {unit} needs"):
+    with pytest.raises(qx.QuanvexError, match=f"unit='{unit}' needs"):
         samples_of(save_all(tmp_path, ["a/1.png", "b/2.png"]), unit=unit)
 
 

@@ -72,7 +72,7 @@ def test_sites_as_folds_leave_one_out(table, quick, tmp_path):
 
 
 def test_an_unknown_column_is_refused_before_anything_trains(table, quick, tmp_path):
-    with pytest.raises(qx.QuanvexError, match=r"--by sex: no column.*'Hospital'"):
+    with pytest.raises(qx.QuanvexError, match=r"by='sex': no column.*'Hospital'"):
         qx.train(table, by="sex", out=tmp_path / "run", **quick)
     assert not (tmp_path / "run").exists()
 

@@ -99,7 +99,7 @@ def test_split_dataset_and_compare_have_the_runs_folds(run, volumes, quick, tmp_
     compared = qx.compare(data, {"ours": run, "guess": guesses}, by="Modality", out=tmp_path / "compared", quiet=True)
     ours, guess = (model.scores.accuracy.value for model in compared.result.field.models)
     assert (ours, guess) == (run.experiments[0].model.scores.accuracy.value, 0.5)
-    with pytest.raises(qx.QuanvexError, match="--unit image"):
+    with pytest.raises(qx.QuanvexError, match="unit='image'"):
         qx.compare(data, [run, data.table[["image"]].assign(predicted="present")], out=tmp_path / "other", quiet=True)
 
 

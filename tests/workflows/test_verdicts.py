@@ -122,7 +122,7 @@ def test_a_class_that_validation_lacks_does_not_spoil_the_answers(moles, tmp_pat
 
 def test_a_sensitivity_asks_for_its_class_and_says_when_it_has_too_few(moles, tmp_path):
     options = OF_MOLES | {"out": tmp_path, "settings": {"sensitivity": 0.95}, "seeds": [0, 1]}
-    with pytest.raises(qx.QuanvexError, match=r"melanoma, nevus do not say which\. Name it with --positive"):
+    with pytest.raises(qx.QuanvexError, match=r"melanoma, nevus do not say which\. Name it with `positive`"):
         qx.train(moles, **options)
     with pytest.raises(qx.QuanvexError, match="Did you mean 'melanoma'"):
         qx.train(moles, positive="melanona", **options)
