@@ -65,6 +65,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> QuanvexError:
     return QuanvexError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
+def cannot_write(path: object, error: OSError) -> QuanvexError:
+    """Return the error for a file that the system would not write."""
+    return QuanvexError(f"Cannot write {path}: {error.strerror or error}.")
+
+
 def extra(module: str, name: str) -> Any:
     """Import a module that comes with the optional extra `name`."""
     try:

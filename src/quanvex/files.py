@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import platformdirs
 
-from quanvex.errors import QuanvexError, listing, size_text
+from quanvex.errors import QuanvexError, cannot_write, listing, size_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,7 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        raise QuanvexError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise cannot_write(path, error) from error
     finally:
         if temporary:
             temporary.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from quanvex.errors import QuanvexError
+from quanvex.errors import QuanvexError, cannot_write
 from quanvex.files import WRITTEN, Stamp, as_bytes, digest, file_digest, private_folder, stamp_of, write
 from quanvex.progress import Reporter
 
@@ -64,7 +64,7 @@ class Outputs:
                     record.flush()
                     os.fsync(record.fileno())
             except OSError as error:
-                raise QuanvexError(f"Cannot write {path}: {error.strerror or error}.") from error
+                raise cannot_write(path, error) from error
             self._entries |= {_entry(name, checksum), _entry(name, "")}
             self._stamp = stamp_of(self._record)
         write(path, content)

@@ -47,7 +47,7 @@ def test_masks_are_left_out_of_folders_tables_and_predictions(tmp_path, model, m
     assert names(tmp_path.parent / "series.csv") == [f"{tmp_path.name}/{name}" for name in names(tmp_path)]
     assert model.predict(tmp_path)["image"].tolist() == [f"{tmp_path}/{name}" for name in names(tmp_path)]
     named = model.predict([tmp_path / "a/P1/1.png", tmp_path / "a/P1" / mask])
-    assert named["status"].tolist() == ["ok", "it is no scan but a mask"]
+    assert named["status"].tolist() == ["unlike the training images", "it is no scan but a mask"]
 
 
 def test_a_tables_own_rows_are_masks_only_by_their_pixels(tmp_path):

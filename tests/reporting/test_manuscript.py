@@ -14,7 +14,8 @@ from sklearn.metrics import roc_auc_score
 
 import quanvex as qx
 from quanvex.plotting import saved
-from quanvex.reporting.checklists import BLANK
+from quanvex.reporting.characteristics import characteristics
+from quanvex.reporting.checklists import BLANK, checklists
 from quanvex.reporting.diagrams import model_diagram
 from quanvex.reporting.latex import latex
 from quanvex.reporting.references import bibtex, citations
@@ -67,7 +68,7 @@ def test_the_supplement_compiles_with_every_table_figure_and_reference(run, tmp_
 @pytest.mark.parametrize("points", [10, 11, 12])
 def test_any_table_fits_the_page_with_booktabs_alone(points, tmp_path):
     generator = np.random.default_rng(points)
-    letters = list(string.ascii_letters + string.digits + string.punctuation + "éüαβ±→")
+    letters = list(string.ascii_letters + string.digits + string.punctuation + "éüαβλΔΩ≈⁺±→")
 
     def text():
         if generator.random() < 0.3:
@@ -97,6 +98,34 @@ def test_the_characteristics_count_each_part_and_name_no_small_subgroup(run):
     assert table.loc["Class: clear", ["Test", "Test, %"]].tolist() == [4, 25]
     assert (table[["Training", "Validation", "Test"]].sum(axis=1) == table["All"]).all()
     assert not any("Rare clinic" in path.read_text() for path in (run.path / "report/1-Mine").glob("*.tex"))
+
+
+@pytest.mark.parametrize(("in_the_last_fold", "is_shown"), [(10, True), (0, True), (1, False)])
+def test_no_cell_of_the_characteristics_counts_under_ten_patients_of_a_subgroup(study, in_the_last_fold, is_shown):
+    samples = pd.DataFrame({"patient": list(map(str, range(90))), "group": range(90), "label": np.arange(90) % 3})
+    folds = {str(start): {"train": [], "val": [], "test": list(range(start, start + 30))} for start in (0, 30, 60)}
+    is_positive = np.arange(90) % 30 < np.repeat([15, 15, in_the_last_fold], 30)
+    subgroups = pd.DataFrame({"hiv": pd.Categorical(np.where(is_positive, "yes", "no"))})
+    table = characteristics(dataclasses.replace(study, samples=samples, folds=folds, subgroup_table=subgroups))
+    row = table.set_index("Characteristic").map(str).loc["hiv: yes"]
+    assert row["All"].startswith(f"{30 + in_the_last_fold} (")
+    assert row["Test fold 1"] == ("15 (50%)" if is_shown else "")
+
+
+def test_the_checklists_do_not_hide_a_leak_or_a_share_and_a_users_model_is_credited_to_nobody(
+    phantoms, quick, tmp_path
+):
+    options = quick | {"folds": None, "protocol": "paper", "train_share": 0.5}
+    leaking = qx.train(phantoms, out=tmp_path / "paper", **options)
+    answers = checklists(leaking, leaking.experiments[0])["claim-2024"].set_index("Item")["From this run"]
+    assert "have their patient or a copy in training" in answers["32"]
+    assert "only 50%" in answers["19"]
+    (tmp_path / "qcnn.py").write_text(
+        "from torch import nn\ndef build(classes):\n    return nn.Sequential(nn.Flatten(), nn.Linear(256, classes))"
+    )
+    own = qx.train(phantoms, out=tmp_path / "own", **quick | {"model": tmp_path / "qcnn.py"})
+    assert (own.experiments[0].recipe, "hur" in citations(own, own.experiments[0])) == ("qcnn", False)
+    assert qx.report(own).exists()
 
 
 def test_the_checklists_have_the_published_items_and_leave_the_authors_theirs(run):
@@ -137,9 +166,9 @@ def test_the_references_are_those_of_the_methods_that_ran(run, study):
 def test_each_kind_of_model_is_drawn_and_cited(study, recipe, expected):
     plan = recipe.members(qx.plans.Problem(study.classes, 100))[0].plan
     model = dataclasses.replace(study.experiments[0].model, plan=plan)
-    experiment = dataclasses.replace(study.experiments[0], members=[model], recipe_name=recipe.name)
+    experiment = dataclasses.replace(study.experiments[0], members=[model], built_in=recipe.name)
     assert expected <= set(re.findall(r"@\w+\{(\w+),", bibtex(citations(study, experiment))))
-    drawn = " ".join(texts_of(model_diagram(experiment, study.classes)))
+    drawn = " ".join(texts_of(model_diagram(experiment, study)))
     assert f"{plan.circuits[0].wires} {plan.circuits[0].WIRE}s" in drawn
 
 

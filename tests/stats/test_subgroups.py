@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from quanvex.stats.operating import _recalls_at_levels, screening
 from quanvex.stats.resampling import score
-from quanvex.stats.subgroups import score_subgroups
+from quanvex.stats.subgroups import masks_of, score_subgroups
 
 
 def sites(*sizes):
@@ -72,3 +72,8 @@ def test_the_interval_of_a_sensitivity_at_a_specificity_covers_the_truth(slices)
     random, truth = np.random.default_rng(0), special.ndtr(2 * special.ndtri(0.8) - special.ndtri(0.9))
     found = [_recalls_at_levels(Cohort(random, 40, 80, slices=slices).model(seeds=1), 1)[1] for _ in range(100)]
     assert 0.89 <= np.mean([interval.low <= truth <= interval.high for interval in found]) <= 0.995
+
+
+def test_a_subgroup_that_is_called_all_others_keeps_its_patients():
+    values = pd.Series(["all others"] * 20 + ["A"] * 20 + ["b"] * 5 + ["c"] * 6, dtype="category")
+    assert {name: mask.sum() for name, mask in masks_of(values, np.arange(51)).items()} == {"A": 20, "all others": 31}

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from quanvex.data.cache import cache_folder
 from quanvex.data.downloads import download
-from quanvex.errors import QuanvexError
+from quanvex.errors import cannot_write
 from quanvex.files import private_folder, write
 from quanvex.progress import Reporter
 
@@ -102,5 +102,5 @@ def fetch(name: str, reporter: Reporter) -> Path:
                     write(unpacked_mark, b"")
                     path.unlink()
             except OSError as error:
-                raise QuanvexError(f"Cannot write {path}: {error.strerror or error}.") from error
+                raise cannot_write(path, error) from error
     return folder

@@ -88,7 +88,8 @@ def _pick_finding(listed: Listing, found: LabelTable, labelling: Labelling, *, i
     if labelling.is_finding and labelling.positive and class_key(finding) == class_key(labelling.positive):
         finding = labelling.positive
     kept, notes = against_the_rest(listed.entries, marks, finding, labelling.uncertain)
-    listed.exclusions.append(Exclusion(len(listed.entries) - len(kept), "files in which the finding is uncertain"))
+    before, after = ({(entry.path, entry.frame) for entry in entries} for entries in (listed.entries, kept))
+    listed.exclusions.append(Exclusion(len(before - after), "files in which the finding is uncertain"))
     listed.entries = kept
     listed.notes += notes
     listed.labelling = listed.labelling.model_copy(update={"positive": finding, "is_finding": True})

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from quanvex.circuits import Noise
+from quanvex.engines.dispatch import drawn_seed
 
 _LIKE_POISSON = 1e-9  # A Fano factor so near to 1 is that of coherent light.
 
@@ -35,7 +36,7 @@ class Counter:
         of_counts = efficiency**2 * variances + efficiency * (1 - efficiency) * means + dark
         spread = torch.where(is_count, of_counts, efficiency * variances + 1 - efficiency)
         mean, variance = (moment.detach().double().nan_to_num().cpu().numpy() for moment in (detected, spread))
-        generator = np.random.default_rng(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+        generator = np.random.default_rng(drawn_seed())
         variance, counted = variance.clip(min=0), self.counts_photons
         drawn = generator.normal(mean, np.sqrt(variance / shots))
         drawn[:, counted] = _totals(shots * mean[:, counted], shots * variance[:, counted], generator) / shots

@@ -13,7 +13,7 @@ from torch import Tensor
 from quanvex.circuits import BaseCircuit, Noise, PhotonicCircuit
 from quanvex.circuits.observables import Observable, Probability, Product
 from quanvex.engines.counting import Counter
-from quanvex.engines.dispatch import as_array, is_traced
+from quanvex.engines.dispatch import as_array, drawn_seed, is_traced
 from quanvex.engines.kernels import binomial, threads
 
 CircuitType = TypeVar("CircuitType", bound=BaseCircuit)
@@ -68,7 +68,7 @@ def sampled(values: Tensor, shots: int) -> Tensor:
         return 2 * ones / shots - 1
     expectations = as_array(values)
     means = np.empty_like(expectations)
-    seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+    seed = drawn_seed()
     tasks = threads.count_tasks(means.size, _WORK_PER_DRAW * means.size)
     arguments = seed, _log_choose(shots), expectations.ravel(), means.ravel()
     threads.launch(binomial.run, binomial.run_threaded, tasks, arguments)
@@ -79,7 +79,7 @@ def _frequencies(chances: Tensor, shots: int) -> Tensor:
     """Draw the outcomes' frequencies in so many shots, for (batch, outcomes, ...) chances that add up to 1 or less."""
     listed = chances.movedim(1, -1).double().nan_to_num().clamp(min=0).cpu().numpy()
     listed = np.concatenate([listed, np.maximum(1 - listed.sum(-1, keepdims=True), 0)], -1)
-    generator = np.random.default_rng(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+    generator = np.random.default_rng(drawn_seed())
     counts = generator.multinomial(shots, listed / listed.sum(-1, keepdims=True))[..., :-1]
     return chances.new_tensor(counts / shots).movedim(-1, 1) + 0 * chances
 

@@ -31,3 +31,8 @@ def differentiable_gradients(
 def as_array(tensor: Tensor) -> Array:
     """Return a CPU tensor's values as the contiguous NumPy array that kernels take, without a copy if possible."""
     return tensor.detach().resolve_neg().contiguous().numpy()
+
+
+def drawn_seed() -> int:
+    """Draw a seed for NumPy or a kernel from PyTorch's generator, so that `torch.manual_seed` fixes their draws."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())

@@ -73,7 +73,7 @@ def compacted(predictor: Predictor) -> tuple[Graph, Compaction]:
 
 
 def _count_weights(predictor: Predictor, fold: int | None) -> int:
-    network = predictor.network if fold is None else predictor.network.only(fold)
+    network = predictor.network.only(fold)
     return sum(tensor.numel() for tensor in network.state_dict().values())
 
 

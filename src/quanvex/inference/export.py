@@ -92,7 +92,7 @@ def _stretched(images: Tensor) -> Tensor:
 
 def to_graph(predictor: Predictor, fold: int | None = None) -> Graph:
     """Trace the mean of the folds' models, or one of them, and check it against PyTorch."""
-    saved, network = predictor.saved, predictor.network if fold is None else predictor.network.only(fold)
+    saved, network = predictor.saved, predictor.network.only(fold)
     for library in ("onnx", "onnxruntime", "onnxscript"):
         extra(library, "onnx")
     saved.plan.require_converted("an ONNX form")

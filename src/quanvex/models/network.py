@@ -77,8 +77,10 @@ class Network(nn.Module):
         of_branches = [check(batch, folds) for check, batch in zip(self.checks, images, strict=False)]
         return torch.stack([torch.zeros_like(images[0][:, 0, 0, 0], dtype=torch.long), *of_branches]).amax(0)
 
-    def only(self, fold: int) -> "Network":
-        """Return a copy that answers by one fold's model. The two share their layers."""
+    def only(self, fold: int | None) -> "Network":
+        """Return a copy that answers by one fold's model and shares its layers, or for None this network."""
+        if fold is None:
+            return self
         other = copy.copy(self)
         other._modules = self._modules | {"folds": nn.ModuleList([self.fold(fold)])}
         return other

@@ -26,14 +26,15 @@ TABLES = {
     "seed-tests": "Tests over seeds alone, in balanced accuracy. They treat the test patients as fixed.",
     "seed-tests-per-epoch": "Tests over seeds alone at each epoch, in validation accuracy.",
     "characteristics": "What each part of the split holds. A group is a patient with every copy of their images. "
-    "Classes and subgroups are counted in samples.",
+    "Classes and subgroups are counted in samples, before any share of the training data is drawn. Where a part has "
+    "under ten patients of a subgroup, only the totals are given.",
     "learning-curve": "The model and its twin at each share of the training patients, with 95% intervals.",
     "claim-2024": f"The checklist CLAIM 2024, of Tejani et al. {_NO_COMPLIANCE}",
     "tripod-ai": f"The checklist TRIPOD+AI, of Collins et al. {_NO_COMPLIANCE}",
 }
 
 FIGURES = {
-    "differences": f"The model's lead in balanced accuracy over each other one, {_LEAD}. An interval within the "
+    "differences": f"The model's lead in balanced accuracy over each other one, {_LEAD}. An interval within any "
     "shaded band shows equivalence.",
     "auc-differences": f"The model's lead in AUC, in hundredths, {_LEAD}.",
     "against-controls": "Each model's own balanced accuracy. These intervals may overlap even where the paired test "
@@ -54,7 +55,8 @@ FIGURES = {
     "weights": "Balanced accuracy and its 95% interval, against the size of the head.",
     "seeds": "The balanced accuracy of each seed.",
     "effect-sizes": "Cohen's d over seeds at each epoch, in validation accuracy.",
-    "flow": "The images that were found, left out and used, and where the split put the samples.",
+    "flow": "The images that were found, left out and used, and where the split put the samples, before any "
+    "share of the training data is drawn.",
     "learning-curve": "Balanced accuracy against the number of training samples, with the model's 95% interval.",
 }
 

@@ -7,8 +7,9 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from quanvex.stats.comparison import points
+from quanvex.stats.comparison import Comparison, PairedTest, points
 from quanvex.stats.resampling import Interval
+from quanvex.stats.seeds import TTest
 
 UNDEFINED = "undefined"
 
@@ -41,6 +42,16 @@ def difference(value: float, low: float | None, high: float | None) -> Cell:
     if low is not None and high is not None:
         text += f" ({points(low)} to {points(high)})"
     return Cell(text, {"": 100 * value, ", low": _times(100, low), ", high": _times(100, high)})
+
+
+def lead(test: PairedTest | TTest) -> Cell:
+    """Show the difference that a test found, with its interval."""
+    return difference(test.difference, test.low, test.high)
+
+
+def corrected_p(test: Comparison) -> Cell:
+    """Show a comparison's p-value after Holm's correction, if it was judged."""
+    return p_value(test.p_holm if test.judged else None)
 
 
 def number(value: float | None, style: str = ",") -> Cell:

@@ -5,8 +5,10 @@ import pandas as pd
 
 from quanvex.reporting import cells, sentences
 from quanvex.reporting.cells import Cell
-from quanvex.stats.subgroups import masks_of
+from quanvex.stats.subgroups import LEAST_PATIENTS, masks_of
 from quanvex.study.run import RunResult
+
+Parts = dict[str, list[int]]  # the rows of each part, by its title
 
 
 def characteristics(run: RunResult) -> pd.DataFrame:
@@ -19,19 +21,28 @@ def characteristics(run: RunResult) -> pd.DataFrame:
         parts = {f"Test fold {number}": fold["test"] for number, fold in enumerate(run.folds.values(), start=1)}
     parts["All"] = sorted({row for fold in run.folds.values() for rows in fold.values() for row in rows})
 
-    traits = [(f"Class: {name}", (samples["label"] == label).to_numpy()) for label, name in enumerate(run.classes)]
-    is_used, groups = np.isin(np.arange(len(samples)), parts["All"]), samples["group"].to_numpy()
+    rows = [_counts("Samples", parts, np.arange(len(samples)))]
+    if run.patient_count:
+        rows.append(_counts(sentences.patient_plural(run).capitalize(), parts, samples["patient"].to_numpy()))
+    groups = samples["group"].to_numpy()
+    rows.append(_counts("Groups", parts, groups))
+    for label, name in enumerate(run.classes):
+        rows.append(_shares(f"Class: {name}", parts, (samples["label"] == label).to_numpy()))
     for column, values in run.subgroup_table.items():
-        masks = masks_of(values.where(is_used), groups)
-        traits += [(f"{column}: {name}", mask) for name, mask in masks.items()]
+        masks = masks_of(values.where(np.isin(np.arange(len(samples)), parts["All"])), groups)
+        sizes = [len(set(groups[part][mask[part]])) for mask in masks.values() for part in parts.values()]
+        # If one small cell were blanked alone, a reader could work it out from the others.
+        safe_parts = {"All": parts["All"]} if any(0 < size < LEAST_PATIENTS for size in sizes) else parts
+        rows += [_shares(f"{column}: {name}", safe_parts, mask) for name, mask in masks.items()]
+    return pd.DataFrame(rows).fillna("")
 
-    table: dict[str, list[str] | list[Cell]] = {}
-    table["Characteristic"] = ["Samples", sentences.patient_plural(run).capitalize(), "Groups", *dict(traits)]
-    for title, rows in parts.items():
-        part = samples.iloc[rows]
-        sizes = [len(rows), len(set(part["patient"]) - {""}), part["group"].nunique()]
-        shares = [cells.share_of(int(mask[rows].sum()), len(rows)) for mask in dict(traits).values()]
-        table[title] = [*map(cells.number, sizes), *shares]
-    if not run.patient_count:
-        return pd.DataFrame(table).drop(index=1)
-    return pd.DataFrame(table)
+
+def _counts(title: str, parts: Parts, values: np.ndarray) -> dict[str, str | Cell]:
+    """Make a row with the number of different values in each part. An empty text is none."""
+    counts = {name: cells.number(len(set(values[rows].tolist()) - {""})) for name, rows in parts.items()}
+    return {"Characteristic": title, **counts}
+
+
+def _shares(title: str, parts: Parts, mask: np.ndarray) -> dict[str, str | Cell]:
+    shares = {name: cells.share_of(int(mask[rows].sum()), len(rows)) for name, rows in parts.items()}
+    return {"Characteristic": title, **shares}

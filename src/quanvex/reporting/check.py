@@ -40,7 +40,7 @@ def planted_table(result: CheckResult) -> pd.DataFrame:
     for number, standard in enumerate(result.experiments_on_planted, start=1):
         test = against_twin(standard)
         scores = {member.name: cells.percent(member.balanced_accuracy) for member in standard.members}
-        lead = cells.difference(test.difference, test.low, test.high)
+        lead = cells.lead(test)
         rows.append(
             {"Planted labels": f"teacher {number}", **scores}
             | {"Lead over the twin, points": lead, "Verdict": standard.verdict.circuit}

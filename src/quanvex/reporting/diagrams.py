@@ -56,7 +56,7 @@ class _Row:
         return 2 * _PADDING + _LINE * max(len(title) + len(text) for title, text in wrapped)
 
 
-def model_diagram(experiment: ExperimentResult, classes: Sequence[str]) -> StyledFigure:
+def model_diagram(experiment: ExperimentResult, run: RunResult) -> StyledFigure:
     """Draw the way from an image to a class. Stages with a circuit are blue."""
     plan = experiment.model.plan
     columns = [_branch_boxes(branch) for branch in plan.branches]
@@ -64,7 +64,9 @@ def model_diagram(experiment: ExperimentResult, classes: Sequence[str]) -> Style
         columns = [[_joined(column)] for column in columns]
     rows = [_Row(boxes) for boxes in zip(*columns, strict=True)]
     later = [*_stage("Fitted without labels", plan.fitted), *_stage("Head", plan.head)]
-    later.append(_Box("Calibrated probabilities", [f"of {len(classes)} classes"], "white"))
+    if run.unit != "image":
+        later.append(_Box("Pooling", [f"The logits of all images of a {run.unit} become one set."]))
+    later.append(_Box("Calibrated probabilities", [f"of {len(run.classes)} classes"], "white"))
     return _drawn([*rows, *(_Row([box]) for box in later)])
 
 

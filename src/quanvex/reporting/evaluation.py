@@ -78,10 +78,8 @@ def _sweep(points: list[SweepPoint]) -> Figure:
     """Draw the scores at evenly spaced levels, from no noise to the most."""
     figure, axes = figures.canvas(xlabel=_AXES[points[0].noise], ylabel="Score, and its 95% interval")
     for place, metric in enumerate(_SHOWN):
-        scores = pd.DataFrame([getattr(point.metrics, metric) for point in points], dtype=float)
-        look = figures.line(place)
-        axes.plot(scores["value"], marker="o", markersize=4, label=METRICS[metric], **look)
-        axes.fill_between(scores.index, scores["low"], scores["high"], color=look["color"], alpha=0.15, linewidth=0)
+        scores = [getattr(point.metrics, metric) for point in points]
+        figures.interval_line(axes, range(len(points)), scores, METRICS[metric], place)
     figures.label_levels(axes, [str(_level(point)) for point in points])
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=None))
     figures.legend_above(figure)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -13,6 +14,7 @@ from quanvex.plotting import style as style
 from quanvex.reporting import cells
 from quanvex.reporting.html import data_uri
 from quanvex.stats.comparison import Comparison, PairedTest
+from quanvex.stats.resampling import Interval
 from quanvex.study.member import MemberResult, ScoredModel
 
 _DASHES = ["-", "--", "-.", ":"]  # With these, lines differ in grey too.
@@ -60,9 +62,7 @@ def differences(tests: Mapping[str, PairedTest], metric: str, margin: float | No
         axes.plot(100 * test.difference, place, "o", color=colour)
     reach = 115 * max(0.001, margin or 0, *(abs(end) for test in tests.values() for end in (test.low, test.high)))
     axes.set(xlim=(-reach, reach), ylim=(len(tests) - 0.4, -0.6))
-    labels = [
-        f"{short(name, 26)}\n{cells.difference(test.difference, test.low, test.high)}" for name, test in tests.items()
-    ]
+    labels = [f"{short(name, 26)}\n{cells.lead(test)}" for name, test in tests.items()]
     axes.set_yticks(range(len(tests)), labels)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], symmetric=True))
     axes.set_title("← model is behind", loc="left", fontsize=8, color="0.35")
@@ -74,7 +74,8 @@ def paired_figures(comparisons: Mapping[str, Comparison], margin: float) -> dict
     """Draw the differences in balanced accuracy and in AUC, as far as there are any."""
     drawn = {}
     if comparisons:
-        drawn["differences"] = differences(comparisons, "balanced accuracy", margin)
+        are_judged = all(comparison.judged for comparison in comparisons.values())
+        drawn["differences"] = differences(comparisons, "balanced accuracy", margin if are_judged else None)
     if of_auc := {name: comparison.auc for name, comparison in comparisons.items() if comparison.auc}:
         drawn["auc-differences"] = differences(of_auc, "AUC")
     return drawn
@@ -115,6 +116,16 @@ def bands(curves: Mapping[str, np.ndarray], title: str, *, percent: bool) -> Fig
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     legend_above(figure, 3 if max(map(len, curves)) < 16 else 2)
     return figure
+
+
+def interval_line(
+    axes: Axes, x: Sequence[float], scores: Sequence[Interval | None], label: str, place: int, *, has_band: bool = True
+) -> None:
+    """Draw scores as a line in the look of this place, and their intervals as a band. A missing one leaves a gap."""
+    table = pd.DataFrame([vars(score) if score else {} for score in scores], dtype=float)
+    axes.plot(x, table["value"], marker="o", markersize=4, label=label, **line(place))
+    if has_band:
+        axes.fill_between(x, table["low"], table["high"], color=line(place)["color"], alpha=0.15, linewidth=0)
 
 
 def whole_counts(counts: np.ndarray) -> np.ndarray:

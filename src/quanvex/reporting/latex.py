@@ -17,25 +17,30 @@ _LINE, _GAP, _MOST_LINES = 38.2, 0.9, 40  # The last is the most that one tabula
 _LONGEST_WORD, _PIECE = 16, 11  # A longer word may break after punctuation, and after so many letters.
 _NARROW, _WIDE = set("fijlrtI.,:;!'()[] -"), set("mwMW%±+=<>&#@→…≤≥×")  # noqa: RUF001
 _INTERVAL = re.compile(r"\([-+\d.%]+ to [-+\d.%]+\)")
-_GREEK = {
-    chr(code): rf"\ensuremath{{\{unicodedata.name(chr(code)).split()[-1].lower().replace('lamda', 'lambda')}}}"
-    for code in range(0x3B1, 0x3CA)
-    if code != 0x3BF  # TeX has no omicron.
-}
+_GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_CAPITALS = "gamma delta theta lambda xi pi sigma phi psi omega"  # The others look like Latin letters.
+_MATHEMATICS = {"→": r"\rightarrow", "±": r"\pm", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "≠": r"\neq"}
+_MATHEMATICS |= {"\N{MINUS SIGN}": "-", "\N{SUPERSCRIPT PLUS SIGN}": "^+", "\N{SUPERSCRIPT MINUS}": "^-"}
+for _name in _GREEK_NAMES.split():
+    _letter = unicodedata.lookup(f"GREEK SMALL LETTER {_name.replace('lambda', 'lamda')}")
+    _MATHEMATICS[_letter] = f"\\{_name}"
+    if _name in _CAPITALS.split():
+        _MATHEMATICS[_letter.upper()] = f"\\{_name.capitalize()}"
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # After \\ or a rule, these would be read as options.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
-    | {"→": r"$\rightarrow$", "±": r"$\pm$", "≤": r"$\leq$", "≥": r"$\geq$"}
-    | _GREEK
+    | {character: rf"\ensuremath{{{command}}}" for character, command in _MATHEMATICS.items()}
 )
 
 
 def escaped(text: str) -> str:
     """Return LaTeX that prints this text, whatever it holds. Lines may break within its long words."""
     words = [r"\allowbreak{}".join(piece.translate(_ESCAPES) for piece in _pieces(word)) for word in text.split(" ")]
-    return re.sub(r'"([^"]*)"', r"``\1''", re.sub(r"(?<![\w}])-(?=\d)", "$-$", " ".join(words)))
+    joined = re.sub(r"(?<![\w}-])-(?=\d)", "$-$", " ".join(words))
+    joined = re.sub(r"-(?=-)", "-{}", joined)  # Two hyphens would print as a dash.
+    return re.sub(r'(?<!\S)"([^"]*)"', r"``\1''", joined)
 
 
 @dataclass(frozen=True)

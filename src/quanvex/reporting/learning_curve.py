@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from quanvex.reporting import cells
-from quanvex.reporting.figures import canvas, legend_above, line, short
+from quanvex.reporting.figures import canvas, interval_line, legend_above, short
 from quanvex.study.learning_curve import LearningCurve
 
 
@@ -18,12 +18,7 @@ def curve_figure(curve: LearningCurve) -> Figure:
     sizes = [point.model.learned_from or 0 for point in curve.points]
     scores = [{member.name: member.scores.balanced_accuracy for member in point.members} for point in curve.points]
     for place, name in enumerate(scores[-1]):
-        intervals = pd.DataFrame([vars(at[name]) if name in at else {} for at in scores], dtype=float)
-        axes.plot(sizes, intervals["value"], marker="o", markersize=4, label=short(name), **line(place))
-        if place == 0:
-            axes.fill_between(
-                sizes, intervals["low"], intervals["high"], color=line(0)["color"], alpha=0.15, linewidth=0
-            )
+        interval_line(axes, sizes, [at.get(name) for at in scores], short(name), place, has_band=place == 0)
     axes.set_xticks(np.array(sizes), [f"{size:,.0f}" for size in sizes])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -43,7 +38,7 @@ def curve_table(curve: LearningCurve) -> pd.DataFrame:
         if not point.is_baseline:
             test = point.comparisons[point.twin.name]
             row["Its twin's"] = cells.score(point.twin.scores.balanced_accuracy)
-            row["Difference, points"] = cells.difference(test.difference, test.low, test.high)
+            row["Difference, points"] = cells.lead(test)
             row["Verdict"] = point.verdict.circuit
         rows.append(row)
     return pd.DataFrame(rows)

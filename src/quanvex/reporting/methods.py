@@ -19,7 +19,7 @@ def methods(run: RunResult, experiment: ExperimentResult) -> str:
         _data(run),
         *(note.text for note in run.notes if note.kind != NoteKind.USER),
         *(finding.text for finding in run.audit if finding.kind == NoteKind.SIMILAR_IDS),
-        _share(plan),
+        on_the_share(plan),
     ]
     on_model = [
         experiment.methods,
@@ -67,7 +67,8 @@ def on_exclusions(run: RunResult) -> str:
     return f"Some were left out on reading ({reasons})." if reasons else "No image was left out on reading."
 
 
-def _share(plan: Plan) -> str:
+def on_the_share(plan: Plan) -> str:
+    """Say what share of the training data a model learned from, unless that was all."""
     if plan.train_share == 1:
         return ""
     return (

@@ -49,6 +49,7 @@ def report_page(run: RunResult, sheets: Sequence[Sheet] = ()) -> str:
         sections=sections,
         curves=curves,
         cautions=sentences.cautions(run),
+        audit=run.audit or [sentences.CLEAN_AUDIT],
         of_data=of_data,
         characteristics=data_tables["characteristics"],
     )

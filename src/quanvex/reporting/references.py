@@ -29,8 +29,8 @@ Citation = tuple[str, str]  # This is a key of `references.bib`, and what the wo
 def citations(run: RunResult, experiment: ExperimentResult) -> dict[str, str]:
     """Return what each work is cited for, by its key."""
     cited = []
-    if experiment.recipe_name in _RECIPES:
-        cited.append((_RECIPES[experiment.recipe_name], "the model's design"))
+    if experiment.built_in in _RECIPES:
+        cited.append((_RECIPES[experiment.built_in], "the model's design"))
     for member in [experiment.model, *experiment.rivals]:
         cited += [*_of_layers(member.plan), *_of_training(member.plan)]
     if run.unit != "image":

@@ -18,8 +18,8 @@ def robustness_table(robustness: Robustness | None) -> pd.DataFrame:
         for label, interval in point.balanced_accuracy.items():
             row[_name(label)] = cells.percent(interval.value or 0)
         if test := point.against_twin:
-            row["Lead over the twin, points"] = cells.difference(test.difference, test.low, test.high)
-            row["p (Holm)"] = cells.p_value(test.p_holm if test.judged else None)
+            row["Lead over the twin, points"] = cells.lead(test)
+            row["p (Holm)"] = cells.corrected_p(test)
         rows.append(row)
     return pd.DataFrame(rows)
 
@@ -53,15 +53,10 @@ def robustness_figures(robustness: Robustness) -> list[Figure]:
         points = [clean, *(point for point in perturbed if point.kind == kind)]
         figure, axes = figures.canvas(xlabel=KINDS[kind].axis, ylabel="Balanced accuracy", ylim=(-0.02, 1.02))
         for place, label in enumerate(clean.balanced_accuracy):
-            scores, look = (
-                pd.DataFrame([point.balanced_accuracy[label] for point in points], dtype=float),
-                figures.line(place),
-            )
-            axes.plot(scores["value"], marker="o", markersize=3, label=figures.short(_name(label), 14), **look)
-            if label in (robustness.model, robustness.twin):
-                axes.fill_between(
-                    scores.index, scores["low"], scores["high"], color=look["color"], alpha=0.15, linewidth=0
-                )
+            scores = [point.balanced_accuracy[label] for point in points]
+            is_main = label in (robustness.model, robustness.twin)
+            name = figures.short(_name(label), 14)
+            figures.interval_line(axes, range(len(points)), scores, name, place, has_band=is_main)
         figures.label_levels(axes, ["clean", *(str(_level(point)) for point in points[1:])])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         figures.legend_above(figure)

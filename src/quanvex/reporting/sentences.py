@@ -10,6 +10,8 @@ from quanvex.study.member import MemberResult
 from quanvex.study.results import ExperimentResult
 from quanvex.study.run import RunResult
 
+CLEAN_AUDIT = "The audit found no copies, blank images or shortcuts."
+
 
 def described(member: MemberResult) -> str:
     """Say what a control is, with any settings in which it differs from the model."""

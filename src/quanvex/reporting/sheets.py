@@ -30,7 +30,7 @@ class Sheet:
 def make_sheet(run: RunResult, experiment: ExperimentResult) -> Sheet:
     """Make an experiment's sheet. Call this, and save its figures, inside `figures.style()`."""
     model, drawn = experiment.model, figures.paired_figures(experiment.comparisons, run.margin)
-    drawn["model"] = model_diagram(experiment, run.classes)
+    drawn["model"] = model_diagram(experiment, run)
     drawn |= {stem: circuit.draw() for stem, circuit in circuits_of(experiment).items()}
     drawn |= _figures(experiment, run.classes, run.positive)
     main_members = [model] if experiment.is_baseline else [model, experiment.twin]

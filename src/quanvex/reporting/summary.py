@@ -56,7 +56,7 @@ def in_full(rows: Sequence[SummaryRow], against: str) -> pd.DataFrame:
             tested = {
                 against: _outcome(test),
                 "Difference, points": cells.difference(-test.difference, -test.high, -test.low),
-                "p (Holm)": cells.p_value(test.p_holm if test.judged else None),
+                "p (Holm)": cells.corrected_p(test),
             }
         table.append({**names, **tables.score_cells(scores), **tested})
     return cells.as_frame(pd.DataFrame(table))

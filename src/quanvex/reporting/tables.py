@@ -55,8 +55,8 @@ def comparisons(against: Mapping[str, Comparison]) -> pd.DataFrame:
         {
             "Against": name,
             "Verdict": test.verdict if test.judged else "no verdict",
-            "Difference, points": cells.difference(test.difference, test.low, test.high),
-            "p (Holm)": cells.p_value(test.p_holm if test.judged else None),
+            "Difference, points": cells.lead(test),
+            "p (Holm)": cells.corrected_p(test),
             "Could have shown": Cell(f"{100 * test.detectable:.1f} points", {", points": 100 * test.detectable}),
         }
         for name, test in against.items()
@@ -75,7 +75,7 @@ def auc_comparisons(against: Mapping[str, Comparison]) -> pd.DataFrame:
     rows = []
     for name, comparison in against.items():
         test = comparison.auc
-        difference = cells.difference(test.difference, test.low, test.high) if test else cells.number(None)
+        difference = cells.lead(test) if test else cells.number(None)
         p_holm = test.p_holm if test and comparison.judged else None
         rows.append({"Against": name, "Difference in AUC, points": difference, "p (Holm)": cells.p_value(p_holm)})
     return pd.DataFrame(rows)
@@ -118,7 +118,7 @@ def seed_tests_per_epoch(against: Mapping[str, SeedTests]) -> pd.DataFrame:
 
 def _t_test_cells(test: TTest) -> dict[str, Cell]:
     return {
-        "Difference, points": cells.difference(test.difference, test.low, test.high),
+        "Difference, points": cells.lead(test),
         "t-test p": cells.p_value(test.p),
         "Cohen's d": cells.number(test.cohens_d, ".2f"),
     }

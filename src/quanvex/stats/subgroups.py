@@ -60,8 +60,9 @@ def _with_small_ones_joined(masks: dict[str, np.ndarray], groups: np.ndarray) ->
     def patients(mask: np.ndarray) -> int:
         return len(np.unique(groups[mask]))
 
-    named, joined = dict(masks), np.zeros(len(groups), bool)
-    for name in sorted(masks, key=lambda name: patients(masks[name])):
+    named = dict(masks)
+    joined = named.pop(JOINED, np.zeros(len(groups), bool)).copy()  # The user may have such a subgroup too.
+    for name in sorted(named, key=lambda name: patients(masks[name])):
         if patients(masks[name]) >= LEAST_PATIENTS and not 0 < patients(joined) < LEAST_PATIENTS:
             break
         joined |= named.pop(name)

@@ -26,7 +26,7 @@ from quanvex.study.stored_samples import StoredSamples
 PAGES = ("report.html", "cases.html")
 RESULTS = ("predictions.csv", "results.json")
 
-_LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy"]
+_LIBRARIES = ["quanvex", "torch", "numpy", "numba", "timm", "pillow", "pydicom", "nibabel", "scipy", "scikit-learn"]
 _LOCK = ".quanvex-lock"
 # What `train` and `search` write for the user.
 _OUTPUTS = [*PAGES, *RESULTS, "settings.toml", "trials.csv", "search.html"]

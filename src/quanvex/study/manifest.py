@@ -46,6 +46,13 @@ class Experiment(BaseModel):
         return list(self.members[0].tasks)
 
     @property
+    def built_in(self) -> str | None:
+        """Return the name of the built-in recipe that made it. A user's own may have the same name, and has none."""
+        if self.code_digest or any(layer.origin for layer in self.members[0].plan.layers):
+            return None
+        return self.named_from or self.recipe
+
+    @property
     def plans(self) -> dict[str, Plan]:
         """Return the plans by the controls' names, and the model's under "".
 

@@ -29,7 +29,7 @@ class ExperimentResult:
 
     Attributes:
         recipe: The recipe's name, or the one that the user gave.
-        recipe_name: The recipe's own name, whatever the user called the experiment.
+        built_in: The name of the built-in recipe, whatever the user called the experiment, or None for a user's own.
         variant: The settings that differ from the defaults.
         settings: Every setting, as a user would type it.
         methods: The recipe's sentences about its architecture.
@@ -50,7 +50,7 @@ class ExperimentResult:
     """
 
     recipe: str
-    recipe_name: str = field(repr=False)
+    built_in: str | None = field(repr=False)
     variant: str
     settings: dict[str, str] = field(repr=False)
     setting_values: dict[str, JsonValue] = field(repr=False)

@@ -80,7 +80,7 @@ class RunResult:
         experiments = [
             ExperimentResult(
                 recipe=experiment.recipe,
-                recipe_name=experiment.named_from or experiment.recipe,
+                built_in=experiment.built_in,
                 variant=experiment.variant,
                 settings=experiment.settings,
                 setting_values=experiment.setting_values,

@@ -85,7 +85,7 @@ class RunUpdate:
     ) -> None:
         if folds is not None:
             dataset = dataset.by_family()
-        findings = Audit(dataset).notes() if audit else []
+        findings = Audit(dataset).notes() if audit else [Note(NoteKind.AUDIT, "This run did not audit the data.")]
         samples, splits = _split(dataset, recipe, folder, protocol, folds, skip)
         self._subgroups = read_subgroups(samples.dataset, samples.table, by)
         findings += [Note(NoteKind.PREDICTING_COLUMN, text) for text in predicting_columns(samples, self._subgroups)]
