@@ -13,7 +13,7 @@ from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 
 import quanvex as qx
-from quanvex.backends.base import bases
+from quanvex.backends.base import Order
 from quanvex.backends.on_pennylane import PennyLaneBackend
 from quanvex.circuits.angles import FUNCTIONS
 from quanvex.engines.detection import one_output_per_product
@@ -85,9 +85,9 @@ def test_backends_give_the_simulators_values_within_shot_noise(make):
     preparation = Preparation(products, as_gates=True)
     circuit, rows = preparation.circuit, preparation.inputs(ROWS, WEIGHTS).numpy()
     values = np.zeros((len(rows), circuit.n_outputs))
-    for outputs in bases(circuit):
-        in_basis = circuit.rebuilt(circuit.gates, [circuit.observables[output] for output in outputs])
-        values[:, outputs] = backend.measure(in_basis, rows, WEIGHTS.numpy(), shots)
+    for _, part in Order(circuit, WEIGHTS.numpy(), rows, "rows").parts(len(rows)):
+        (readings,) = backend.run([part], shots)
+        values[:, part.outputs] = readings.values
     np.testing.assert_allclose(detector(torch.from_numpy(values)), simulated(featureful()), atol=2 / shots**0.5)
 
 

@@ -76,8 +76,8 @@ def test_adaptive_at_the_quick_size_judges_nothing(phantoms, tmp_path):
     settings = {"epochs": 2, "circuits": 1}
     done = qx.reproduce("adaptive-hqcnn", phantoms, out=tmp_path, quick=True, settings=settings, folds=2, quiet=True)
     assert len(done.headline) == 12
-    found = done.headline.set_index("Model").loc["CNN, Adam", "Kept apart"]
-    assert found.startswith(f"{accuracy(tmp_path / 'honest', 'adaptive-hqcnn:cnn', 'adam'):.1f}%")
+    found = done.headline.set_index("Model").loc["CNN, Adam", "Kept apart, %"]
+    assert found == pytest.approx(accuracy(tmp_path / "honest", "adaptive-hqcnn:cnn", "adam"))
     assert done.claims["Kept apart"].str.startswith("Not tested").all()
     assert len(pd.read_csv(tmp_path / "report/per-epoch.csv")) == 2 * 4 * 2
     weights = pd.read_csv(tmp_path / "report/convergence.csv").set_index("Model")["Weights"]
@@ -104,8 +104,8 @@ def test_fusion_pairs_by_label_only_under_the_papers_protocol(phantoms, tiny_bac
     assert sizes["Memory, bytes"].is_unique
     films = done.headline.set_index("Images").loc["films"]
     plain = accuracy(out / "honest-films", "fusion-vqc:front-end")
-    assert films["Plain backbone, kept apart"].startswith(f"{plain:.1f}%")
-    assert films["Kept apart"].startswith(f"{accuracy(out / 'honest-films', 'fusion-vqc'):.1f}%")
+    assert films["Plain backbone, kept apart, %"] == pytest.approx(plain)
+    assert films["Kept apart, %"] == pytest.approx(accuracy(out / "honest-films", "fusion-vqc"))
 
     (tmp_path / "films").joinpath(label.upper()).rename(tmp_path / "films/other")
     with pytest.raises(qx.QuanvexError, match="must have the same classes"):

@@ -176,7 +176,7 @@ def test_seeds_reach_the_front_end_or_the_report_says_that_they_do_not(
     assert np.abs(own[0] - own[1]).max() > 1e-3
     np.testing.assert_array_equal(shared[0], shared[1])
     np.testing.assert_array_equal(own[1], shared[1])
-    first_screen = report_page(run).partition("<h2>")[0]
+    first_screen = report_page(run).partition("<h2")[0]
     assert first_screen.count("leave out the luck of training it") == 1
     assert "The front end alone scores" in first_screen
 

@@ -113,8 +113,8 @@ def compare(
         >>> data = qx.dataset("scans/", quiet=True)
         >>> guesses = data.table[["image"]].assign(predicted="ring")
         >>> compared = qx.compare(data, {"first": "runs/first", "guess": guesses}, out="comparison")
-        >>> compared.table["Accuracy"][1]
-        '33.3%'
+        >>> print(compared.table["Accuracy, %"][1].round(1))
+        33.3
     """
     folder, sources, share = Path(out).expanduser(), _by_name(models), checked_margin(margin)
     require_claimable(folder, _MARK)
