@@ -35,6 +35,8 @@ def install(extras):
 def main(arguments):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("Quanvex needs Python 3.11 or later.")
+    # Extras are installed without bytecode. If none were kept either, every process would compile PyTorch anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if arguments[:1] == ["test"]:
         install("[test]")
         return subprocess.call([PROGRAMS / "python", "-m", "pytest", *arguments[1:]], cwd=ROOT)
