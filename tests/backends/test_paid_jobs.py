@@ -119,7 +119,7 @@ def test_a_sampler_is_refused_before_the_data_is_read(sampler, study, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("answer", "error"), [(None, "16,200 shots in all.*--yes"), ("", "Nothing was sent"), ("y", "")]
+    ("answer", "error"), [(None, "16,200 shots in all.*yes=True"), ("", "Nothing was sent"), ("y", "")]
 )
 def test_nothing_is_sent_unasked(answer, error, study, phantoms, tmp_path, monkeypatch, capsys):
     keyboard, backend = io.StringIO(f"{answer}\n"), Exact()

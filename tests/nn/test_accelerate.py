@@ -71,7 +71,7 @@ def test_tutorial_networks_agree_and_their_weights_go_back(build, side):
     fast = accelerated(original)
     assert sum(isinstance(layer, qx.nn.QuantumLayer) for layer in fast.modules()) == 1
     assert_agree(original, fast, images)
-    torch.optim.SGD(fast.parameters(), lr=0.5).step()
+    torch.optim.SGD(fast.parameters(), lr=0.1).step()
     torch.testing.assert_close(original.state_dict(), before)
     original.load_state_dict(fast.state_dict())
     assert_agree(original, fast, images)

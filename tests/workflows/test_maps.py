@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -10,8 +9,7 @@ from quanvex.data.loading import load_dataset
 from quanvex.data.preprocessing import LEVELS
 from quanvex.data.samples import Samples
 from quanvex.inference.explain import SIDE, heat_maps
-from quanvex.inference.gallery import make_gallery
-from quanvex.reporting.html import render
+from quanvex.reporting.cases import cases_page
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +36,7 @@ def test_the_hottest_point_is_on_the_only_evidence(model, marked, tiny_backbone,
     (heat,) = heat_maps(trained.network, [torch.from_numpy(images).float()], torch.ones(8, dtype=torch.long))
     row, column = divmod(heat.mean(0).argmax().item(), SIDE)
     assert row < SIDE / 2 < column
-    gallery = make_gallery(study, study.experiments[0], Samples.of(load_dataset(marked)))
-    assert 'alt="heat map"' in render(
-        "cases.html", galleries=[gallery], notes=[], unit="image", subgroups=[pd.DataFrame()]
-    )
+    assert 'alt="heat map"' in cases_page(study, Samples.of(load_dataset(marked)))
 
 
 def test_predict_writes_heat_maps_and_feature_maps(marked, tiny_backbone, tmp_path, command):

@@ -33,7 +33,7 @@ def without_the_pages_of_each_run(monkeypatch, request):
     if "hqcnn_reports" not in request.node.name:
         monkeypatch.setattr("quanvex.workflows.reproduce.write_pages", None)
     monkeypatch.setattr("quanvex.reporting.page.MOST_SECTIONS", 1)
-    monkeypatch.setattr("quanvex.workflows.report.MOST_SECTIONS", 1)
+    monkeypatch.setattr("quanvex.reporting.cases.MOST_SECTIONS", 1)
 
 
 def test_hqcnn_reports_what_its_runs_predicted_and_resumes(phantoms, tmp_path, command, without_exported_figures):

@@ -6,19 +6,15 @@ from pathlib import Path
 from quanvex.data.samples import Samples
 from quanvex.errors import QuanvexError
 from quanvex.files import claim_folder
-from quanvex.inference.gallery import make_gallery
-from quanvex.inference.pictures import colour_bar
 from quanvex.outputs import Outputs
 from quanvex.reporting import figures
+from quanvex.reporting.cases import cases_page
 from quanvex.reporting.exports import export, supplement
-from quanvex.reporting.html import render
 from quanvex.reporting.learning_curve import curve_figure, curve_table
-from quanvex.reporting.page import MOST_SECTIONS, report_page
+from quanvex.reporting.page import report_page
 from quanvex.reporting.references import bibtex, citations
 from quanvex.reporting.sheets import data_sheet, make_sheet
 from quanvex.reporting.side_by_side import side_by_side
-from quanvex.reporting.subgroups import subgroup_table
-from quanvex.stats.subgroups import score_subgroups
 from quanvex.study.request import PathText
 from quanvex.study.run import RunResult
 
@@ -29,14 +25,7 @@ def write_pages(run: RunResult, samples: Samples) -> None:
     """Write `report.html`, and `cases.html`, which needs the images."""
     outputs = Outputs(run.path)
     outputs.write("report.html", report_page(run))
-    galleries = [make_gallery(run, experiment, samples) for experiment in run.experiments[:MOST_SECTIONS]]
-    subgroups = [
-        subgroup_table(score_subgroups(model.predictions, model.subgroup_table, safe=False), run.classes, run.positive)
-        for model in (experiment.model for experiment in run.experiments[:MOST_SECTIONS])
-    ]
-    of_run = {"notes": run.notes, "unit": run.unit, "classes": run.classes}
-    page = render("cases.html", galleries=galleries, subgroups=subgroups, colour_bar=colour_bar(), **of_run)
-    outputs.write("cases.html", page)
+    outputs.write("cases.html", cases_page(run, samples))
 
 
 def report(*runs: RunResult | PathText, out: PathText | None = None) -> Path:
