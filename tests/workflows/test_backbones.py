@@ -53,7 +53,7 @@ def test_missing_or_wrong_weights_are_an_error_and_never_random(phantoms, tiny_b
 
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
     for change, message in [
-        ({"weights": None}, "cannot be downloaded.*--set weights=FILE"),
+        ({"weights": None}, "cannot be downloaded.*weights.: .FILE"),
         ({"backbone": "test_convnext"}, "does not hold weights for test_convnext"),
         ({"weights": phantoms}, "does not hold weights"),
         ({"backbone": "resnet51x"}, "timm has no backbone"),
@@ -248,5 +248,5 @@ def test_published_weights_learn_real_radiographs(real_data, tmp_path):
         tmp_path / "part.npz", out=tmp_path / "run", settings={"image_size": 56}, seeds=[0], quiet=True, report=False
     )
     assert study.results["models"][0]["metrics"]["auc"]["value"] > 0.75
-    again = qx.load(study.path).predict(tmp_path / "part.npz")[300:]
+    again = qx.load(study.path).predict(tmp_path / "part.npz", answer_all=True)[300:]
     np.testing.assert_allclose(again["p_1"], study.predictions.query("model == 'hybrid'")["p_1"], atol=1e-4)

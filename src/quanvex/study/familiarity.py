@@ -19,13 +19,17 @@ _MOST_IMAGES = 3000
 
 
 @torch.no_grad()
-def save_checks(workspace: Workspace, branch: Branch) -> list[str]:
-    """Return the stem of each fold's file in `model/`, and first write any that is missing."""
-    made_by = "check", branch.modality, branch.preprocessing.model_dump()
+def save_checks(workspace: Workspace, branch: Branch, share: float) -> list[str]:
+    """Return the stem of each fold's file in `model/`, and first write any that is missing.
+
+    A check sees the same `share` of the training patients as its model.
+    """
+    made_by = "check", branch.modality, branch.preprocessing.model_dump(), share
     paths = [weights_path(workspace.folder.models, digest(key, made_by)) for key in workspace.fold_keys]
     if not all(map(is_intact, paths)):
         samples, description = workspace.samples, Description(branch.preprocessing.size)
-        learned = [np.setdiff1d(np.concatenate([fold.train, fold.val]), fold.test) for fold in workspace.splits.folds]
+        folds = [workspace.fold(number, share) for number in range(len(paths))]
+        learned = [np.setdiff1d(np.concatenate([fold.train, fold.val]), fold.test) for fold in folds]
         instances = thinned(samples.bags.instances_of(np.unique(np.concatenate(learned))), _MOST_IMAGES)
         owners = samples.bags.owners[instances]
         with computing(torch.device("cpu"), 1):  # The last digits must not depend on the number of cores.

@@ -165,7 +165,7 @@ def finished(workspace: Workspace, experiment: Experiment, seeds: Sequence[int])
             if branch.frozen:
                 weight_files[f"frozen.{place}"] = _save_frozen(workspace, branch)
             if experiment.format >= _FIRST_FORMAT_WITH_CHECKS:
-                for fold, stem in enumerate(save_checks(workspace, branch)):
+                for fold, stem in enumerate(save_checks(workspace, branch, member.plan.train_share)):
                     weight_files[f"checks.{place}.folds.{fold}"] = stem
         for task in next(iter(by_seed.values())):
             weight_files[f"folds.{task.fold}.classifier"] = task.key
