@@ -50,7 +50,7 @@ def described(image: np.ndarray) -> np.ndarray:
 
 def screenshots_and_dark_frames(generator: np.random.Generator) -> dict[str, torch.Tensor]:
     """Describe crops of the README's screenshot, and even frames with a sensor's noise."""
-    screenshot, crops, frames = qx.read_image(Path(__file__).parents[1] / "docs/report.png"), [], []
+    screenshot, crops, frames = qx.read_image(Path(__file__).parents[1] / "docs/pictures/report.png"), [], []
     for _ in range(100):
         height, width = (generator.uniform(0.3, 1, 2) * screenshot.shape[:2]).astype(int)
         top, left = generator.integers(np.subtract(screenshot.shape[:2], (height, width)) + 1)

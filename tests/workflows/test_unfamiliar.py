@@ -17,7 +17,7 @@ import quanvex as qx
 from quanvex.data.phantoms import draw_phantoms
 from quanvex.models.familiarity import WIDTH, Strangeness, _Distance, status_of_sample
 
-SCREENSHOT = Path(__file__).parents[2] / "docs/report.png"
+SCREENSHOT = Path(__file__).parents[2] / "docs/pictures/report.png"
 
 
 @pytest.fixture(scope="module")
