@@ -12,7 +12,7 @@ from quanvex.plotting import BLUE_TINT, GREY_TINT, ORANGE_TINT, StyledFigure, st
 
 _WIDTH, _TALLEST = 450, 690  # This fits a page, and stays legible when it is shrunk to a column of text.
 _MARGIN, _PITCH, _BOX, _GAP = 24, 25, 20, 5
-_LETTER, _LONGEST_ANGLE = 3.9, 26  # These are the width of a letter of an angle, and the most letters.
+_LETTER, _LONGEST_ANGLE = 3.9, 36  # These are the width of a letter of an angle, and the most letters.
 _FILLS = {"x": ORANGE_TINT, "w": BLUE_TINT}
 _KEY = {"reads inputs": ORANGE_TINT, "has weights": BLUE_TINT, "fixed": GREY_TINT}
 
