@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 T = TypeVar("T")
 
@@ -45,34 +45,30 @@ class Reporter:
         )
         bars = {description: progress.add_task(description, total=total) for description, total in totals.items()}
         if screen.is_jupyter:
-            with _in_a_notebook(progress) as refresh:
-
-                def advance(description: str) -> None:
-                    progress.advance(bars[description])
-                    refresh()
-
-                yield advance
+            with _in_a_notebook(progress) as advance:
+                yield lambda description: advance(bars[description])
         else:
             with progress:
                 yield lambda description: progress.advance(bars[description])
 
 
 @contextmanager
-def _in_a_notebook(progress: Progress) -> Iterator[Callable[[], None]]:
-    """Show the bars as one output of the cell, and yield a function that updates it. Rich itself needs ipywidgets."""
+def _in_a_notebook(progress: Progress) -> Iterator[Callable[[TaskID], None]]:
+    """Show the bars as one output of the cell, and yield a function that advances one. Rich itself needs ipywidgets."""
     from IPython.display import display
 
     output = display(progress.make_tasks_table(progress.tasks), display_id=True)
     updated = time.monotonic()
 
-    def refresh() -> None:
+    def advance(bar: TaskID) -> None:
         nonlocal updated
+        progress.advance(bar)
         if time.monotonic() > updated + 0.5:
             updated = time.monotonic()
             output.update(progress.make_tasks_table(progress.tasks))
 
     try:
-        yield refresh
+        yield advance
     finally:
         output.update(progress.make_tasks_table(progress.tasks))
 

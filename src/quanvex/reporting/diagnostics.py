@@ -10,7 +10,6 @@ from sklearn.metrics import roc_curve
 from quanvex.plotting import StyledFigure
 from quanvex.reporting import cells
 from quanvex.reporting.figures import canvas, legend_above, line, short
-from quanvex.stats.metrics import placements
 from quanvex.stats.predictions import Predictions
 from quanvex.study.member import MemberResult, ScoredModel
 from quanvex.study.results import SeedTests
@@ -40,16 +39,8 @@ def _mean_roc(predictions: Predictions, labels: Sequence[int]) -> np.ndarray:
     return np.mean(by_class, axis=0) if by_class else np.full(len(_RATES), np.nan)
 
 
-def _with_auc(member: ScoredModel) -> str:
-    return f"{short(member.name)}, AUC {cells.number(member.scores.auc.value, '.3f')}"
-
-
-def _class_auc(predictions: Predictions, label: int) -> cells.Cell:
-    """Return the AUC of one class against the rest, over the pairs within a fold."""
-    positive = predictions.labels == label
-    wins, pairs = placements(positive, predictions.probabilities[:, :, label], predictions.fold_numbers)
-    total = (pairs * positive).sum()
-    return cells.number(float((wins * positive).sum(-1).mean() / total) if total else None, ".3f")
+def _with_auc(name: str, auc: float | None) -> str:
+    return f"{short(name)}, AUC {cells.number(auc, '.3f')}"
 
 
 def _roc(curves: list[tuple[str, np.ndarray]], title: str) -> Figure:
@@ -68,14 +59,15 @@ def roc_figures(members: Sequence[ScoredModel], classes: Sequence[str], positive
     present = np.unique(model.predictions.labels).tolist()
     if not model.predictions.auc.is_defined:
         return {}
+    legends = [(_with_auc(member.name, member.scores.auc.value), member.predictions) for member in members]
     if len(classes) == 2:
         # Unless one is named, the rarer class is the one to detect. The curve of the other is its mirror image.
         label = classes.index(positive) if positive else int(np.bincount(model.predictions.labels).argmin())
-        curves = [(_with_auc(member), _mean_roc(member.predictions, [label])) for member in members]
+        curves = [(legend, _mean_roc(predictions, [label])) for legend, predictions in legends]
         return {"roc": _roc(curves, f"Detecting {short(classes[label])}")}
-    by_member = [(_with_auc(member), _mean_roc(member.predictions, present)) for member in members]
+    by_member = [(legend, _mean_roc(predictions, present)) for legend, predictions in legends]
     by_class = [
-        (f"{short(classes[label])}, AUC {_class_auc(model.predictions, label)}", _mean_roc(model.predictions, [label]))
+        (_with_auc(classes[label], model.predictions.class_auc(label)), _mean_roc(model.predictions, [label]))
         for label in present[:_MOST_CURVES]
     ]
     return {"roc": _roc(by_member, "Mean over classes"), "roc-per-class": _roc(by_class, short(model.name))}

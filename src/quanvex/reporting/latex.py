@@ -15,7 +15,7 @@ from quanvex.reporting.cells import shown
 
 _LINE, _GAP, _MOST_LINES = 38.2, 0.9, 40  # The last is the most that one tabular may have, so that it fits a page.
 _LONGEST_WORD, _PIECE = 16, 11  # A longer word may break after punctuation, and after so many letters.
-_NARROW, _WIDE = set("fijlrtI.,:;!'()[] -"), set("mwMW%±+=<>&#@→…≤≥×")  # noqa: RUF001
+_NARROW, _WIDE = set("fijlrtI.,:;!'()[] -"), set("mwMW%+=<>&#@")
 _INTERVAL = re.compile(r"\([-+\d.%]+ to [-+\d.%]+\)")
 _GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
 _CAPITALS = "gamma delta theta lambda xi pi sigma phi psi omega"  # The others look like Latin letters.

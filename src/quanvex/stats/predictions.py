@@ -109,17 +109,26 @@ class Predictions:
     @functools.cached_property
     def auc(self) -> Statistic:
         """Return the mean one-against-rest AUC, over the pairs of samples that one fold's model answered for."""
-        of_positives, of_negatives = [], []
-        for label in [1] if self.classes == 2 else np.unique(self.labels):
-            positive = self.labels == label
-            wins, pairs = placements(positive, self.probabilities[:, :, label], self.fold_numbers)
-            if pairs.any():
-                of_positives.append(self._share(wins * positive, pairs * positive))
-                of_negatives.append(self._share(wins * ~positive, pairs * ~positive))
+        labels = [1] if self.classes == 2 else np.unique(self.labels)
+        of_classes = [shares for label in labels if (shares := self._placements(label))]
+        of_positives, of_negatives = [shares[0] for shares in of_classes], [shares[1] for shares in of_classes]
         if not (of_positives and self.has_scores):
             return self._undefined()
         areas = np.mean([share.values for share in of_positives], axis=0)
         return Statistic(areas, of_positives + of_negatives, self.widening / len(of_positives))
+
+    def class_auc(self, label: int) -> float | None:
+        """Return one class's AUC against the rest as a mean over the seeds, or None if no fold has both sides."""
+        shares = self._placements(label)
+        return float(shares[0].values.mean()) if shares else None
+
+    def _placements(self, label: int) -> tuple[Share, Share] | None:
+        """Return the share of pairs in the right order, by the class's samples and by the others, if there are any."""
+        positive = self.labels == label
+        wins, pairs = placements(positive, self.probabilities[:, :, label], self.fold_numbers)
+        if not pairs.any():
+            return None
+        return self._share(wins * positive, pairs * positive), self._share(wins * ~positive, pairs * ~positive)
 
     def brier(self) -> Statistic:
         if not self.has_scores:
